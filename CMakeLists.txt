@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.20)
+project(trijet VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Integers wrap in the interpreter as they do in generated code.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv -UNDEBUG)
+add_compile_definitions(_GNU_SOURCE)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash)
+
+file(GLOB_RECURSE all_files CONFIGURE_DEPENDS src/* runtime/* include/*)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/cli/")
+add_custom_command(
+  OUTPUT embedded.c
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded.c -P
+          ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${all_files} cmake/embed.cmake)
+
+add_library(trijet SHARED ${sources} embedded.c)
+target_include_directories(trijet PUBLIC include src runtime)
+target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES m ${CMAKE_DL_LIBS})

@@ -1,0 +1,39 @@
+/* How trijet itself drives a built library. Stored models depend on this layout: a change to it is
+ * a new format version. Programs use the model's own header instead. */
+#ifndef TRIJET_RT_ENTRY_H
+#define TRIJET_RT_ENTRY_H
+
+#include <stdint.h>
+
+typedef struct rt_model rt_model;
+typedef struct rt_workspace rt_workspace;
+
+/* Runs parts [begin, end) of a job. `thread` is below the number of threads asked for. */
+typedef void (*rt_job)(void *context, int64_t begin, int64_t end, int thread);
+
+/* The threads that the models of a process share. */
+typedef struct {
+    /* Wakes the workers for one run. Returns 0 if another caller has them. */
+    int (*acquire)(int threads);
+    void (*run)(rt_job job, void *context, int64_t parts);
+    void (*release)(void);
+} rt_pool;
+extern const rt_pool trijet_pool_1;
+
+/* Called after each kernel, with its place in the manifest's list and its result. */
+typedef void (*rt_observer)(void *context, int kernel, const void *result);
+
+/* Functions return 0, or a code for `message`. `sizes` are the manifest's "symbols". */
+typedef struct {
+    int (*load)(const char *weights_path, const rt_pool *pool, rt_model **model);
+    void (*unload)(rt_model *model);
+    int (*workspace_new)(const rt_model *model, rt_workspace **workspace);
+    void (*workspace_free)(rt_workspace *workspace);
+    int (*output_shapes)(const int64_t *sizes, int64_t *const *shapes);
+    int (*run)(rt_workspace *workspace, const int64_t *sizes, const void *const *inputs,
+               void *const *outputs);
+    void (*observe)(rt_workspace *workspace, rt_observer observer, void *context);
+    const char *(*message)(int code);
+} rt_entry;
+
+#endif

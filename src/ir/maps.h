@@ -1,0 +1,18 @@
+/* What back ends need to know about scalar functions. */
+#ifndef TJ_IR_MAPS_H
+#define TJ_IR_MAPS_H
+
+#include "trijet/builder.h"
+
+/* A function of a, b and c as C text. */
+const char *tj_fn_formula(tj_fn fn, bool is_float);
+/* operands[0][i] = the map of operands[0][i], operands[1][i], ... */
+void tj_map_cells(const tj_node *map, tj_cell *const *operands, int count);
+/* totals[i] = fn(totals[i], items[i]), unrounded. */
+void tj_combine_cells(tj_fn fn, tj_elem elem, tj_cell *totals, const tj_cell *items, int count);
+/* The result of a reduction over nothing. */
+tj_cell tj_neutral_cell(tj_fn fn, tj_elem elem);
+/* The function with this name; TJ_FN_COUNT if there is none. */
+tj_fn tj_fn_named(const char *name);
+
+#endif
