@@ -29,12 +29,19 @@ static void move_uses(tj_value *old, tj_value *with)
         rewire(old->uses->node, old->uses->operand, with);
 }
 
+static void sweep(tj_builder *b, tj_node *node)
+{
+    tj_sweep(node);
+    if (b->before && !b->before->graph)
+        b->before = NULL;
+}
+
 tj_status tj_replace_value(tj_builder *b, tj_value *old, tj_value *with)
 {
     if (!check_replacement(b, old, with))
         return b->status;
     move_uses(old, with);
-    tj_sweep(old->node);
+    sweep(b, old->node);
     return TJ_OK;
 }
 
@@ -67,7 +74,7 @@ tj_status tj_set_operand(tj_builder *b, tj_node *node, int operand, tj_value *va
     if (!check_replacement(b, old, value) || old == value)
         return b->status;
     rewire(node, operand, value);
-    tj_sweep(old->node);
+    sweep(b, old->node);
     return TJ_OK;
 }
 

@@ -50,7 +50,7 @@ void tj_unlink_use(tj_node *node, int operand)
     *(use->previous ? &use->previous->next : &value->uses) = use->next;
     if (use->next)
         use->next->previous = use->previous;
-    if (--value->use_count == 1)
+    if (--value->use_count == 1 && value->uses->node->graph)
         tj_touch(value->uses->node); /* many rewrites wait for a sole consumer */
 }
 

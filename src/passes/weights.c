@@ -60,6 +60,11 @@ static bool is_finite(const tj_value *constant)
     return true;
 }
 
+static tj_value *as_vector(tj_builder *b, tj_value *x)
+{
+    return tj_reshape(b, x, TJ_DIMS(tj_count(x)));
+}
+
 /* Replaces `follower` by the layer with (bias - centre) * scale + shift; any of them may be null.
  */
 static tj_status absorb(tj_builder *b, tj_node *follower, const tj_node *layer, tj_value *centre,
@@ -67,8 +72,9 @@ static tj_status absorb(tj_builder *b, tj_node *follower, const tj_node *layer, 
 {
     if (scale && !is_finite(scale))
         return b->status; /* infinity times each weight would sum to NaN */
-    tj_value *w = layer->in[TJ_DENSE_W],
-             *bias = layer->input_count > TJ_DENSE_B ? layer->in[TJ_DENSE_B] : tj_like(b, w, 0);
+    tj_value *w = layer->in[TJ_DENSE_W];
+    tj_value *bias =
+        layer->input_count > TJ_DENSE_B ? as_vector(b, layer->in[TJ_DENSE_B]) : tj_like(b, w, 0);
     bias = centre ? tj_sub(b, bias, centre) : bias;
     bias = scale ? tj_mul(b, bias, scale) : bias;
     bias = shift ? tj_add(b, bias, shift) : bias;
@@ -84,11 +90,6 @@ static bool can_fold_batchnorm(const tj_node *bn)
 {
     return can_absorb(bn->in[TJ_BN_X], bn) && parameters_are_constant(bn)
            && tj_attr_axis(bn, "axis") == tj_rank(bn->out) - 1;
-}
-
-static tj_value *as_vector(tj_builder *b, tj_value *x)
-{
-    return tj_reshape(b, x, TJ_DIMS(tj_count(x)));
 }
 
 static tj_status fold_batchnorm(tj_builder *b, tj_node *bn)
