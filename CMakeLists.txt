@@ -9,14 +9,27 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Integers wrap in the interpreter as they do in generated code.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv -UNDEBUG)
+add_compile_options(-fno-semantic-interposition)
 add_compile_definitions(_GNU_SOURCE)
 
+find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash)
 
 file(GLOB_RECURSE all_files CONFIGURE_DEPENDS src/* runtime/* include/*)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/")
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+# The driver links only with a target.
+file(GLOB cpu_sources CONFIGURE_DEPENDS src/targets/cpu/*.c)
+if(cpu_sources)
+  list(APPEND sources runtime/cpu/pool.c)
+  add_executable(trijet_command ${cli_sources})
+  set_target_properties(trijet_command PROPERTIES OUTPUT_NAME trijet)
+  target_link_libraries(trijet_command PRIVATE trijet)
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/driver/")
+endif()
 add_custom_command(
   OUTPUT embedded.c
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded.c -P
@@ -25,4 +38,4 @@ add_custom_command(
 
 add_library(trijet SHARED ${sources} embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
-target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES m ${CMAKE_DL_LIBS})
+target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,0 +1,124 @@
+/* Compiling, loading and running models. docs/c.md is the guide.
+ *
+ * A function that can fail returns null on success, else an error that the caller frees. A compiler
+ * serves one thread at a time; a model serves any number at once. */
+#ifndef TRIJET_TRIJET_H
+#define TRIJET_TRIJET_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TRIJET_VERSION "0.1.0"
+
+typedef struct trijet_error trijet_error;
+typedef struct trijet_compiler trijet_compiler;
+typedef struct trijet_model trijet_model;
+
+const char *trijet_error_message(const trijet_error *error);
+void trijet_error_free(trijet_error *error);
+
+/* Compilers. */
+
+trijet_error *trijet_compiler_new(trijet_compiler **compiler);
+void trijet_compiler_free(trijet_compiler *compiler);
+
+/* Sets an option by its name on the command line: "target", "cpu", "threads", "name", "precision"
+ * or "tune" ("0" or "1"). */
+trijet_error *trijet_set_option(trijet_compiler *compiler, const char *name, const char *value);
+/* Pins the sizes of an input. */
+trijet_error *trijet_set_shape(trijet_compiler *compiler, const char *input, int rank,
+                               const int64_t *dims);
+/* Loads a plugin, or each one in a folder. */
+trijet_error *trijet_add_plugin(trijet_compiler *compiler, const char *path);
+/* For plugin.h. Once it is changed this way, the compiler does not use the cache. */
+struct tj_registry *trijet_registry(trijet_compiler *compiler);
+
+/* Both are called on the thread that compiles. */
+void trijet_on_progress(trijet_compiler *compiler,
+                        void (*report)(void *context, const char *stage, int done, int total),
+                        void *context);
+void trijet_on_warning(trijet_compiler *compiler, void (*warn)(void *context, const char *message),
+                       void *context);
+
+/* From an ONNX file, or the text IR in a file that ends in ".tj". */
+trijet_error *trijet_compile(trijet_compiler *compiler, const char *path, trijet_model **model);
+trijet_error *trijet_compile_bytes(trijet_compiler *compiler, const void *onnx, size_t size,
+                                   trijet_model **model);
+/* Saves the model without loading it, so it may be one for another machine. */
+trijet_error *trijet_compile_to(trijet_compiler *compiler, const char *path, const char *folder);
+
+/* Models. One does not depend on its compiler. */
+
+/* A folder holds code that is run: load only those that you trust. */
+trijet_error *trijet_load(const char *folder, trijet_model **model);
+/* Replaces a model that is there, keeps other files, and changes nothing if it fails. */
+trijet_error *trijet_save(const trijet_model *model, const char *folder);
+void trijet_free(trijet_model *model);
+
+typedef enum {
+    TRIJET_F32,
+    TRIJET_F64,
+    TRIJET_F16,
+    TRIJET_BF16,
+    TRIJET_I8,
+    TRIJET_I16,
+    TRIJET_I32,
+    TRIJET_I64,
+    TRIJET_U8,
+    TRIJET_U16,
+    TRIJET_U32,
+    TRIJET_U64,
+    TRIJET_BOOL,
+    TRIJET_DTYPE_COUNT,
+} trijet_dtype;
+
+/* As NumPy spells it: "float32". */
+const char *trijet_dtype_name(trijet_dtype dtype);
+
+enum { TRIJET_MAX_RANK = 16 };
+
+/* An input or an output. */
+typedef struct {
+    const char *name;
+    trijet_dtype dtype;
+    int rank;
+    int64_t dims[TRIJET_MAX_RANK];          /* -1 for a size that is known only in a run */
+    const char *dim_names[TRIJET_MAX_RANK]; /* for those: its name, or a formula of such names */
+} trijet_port;
+
+/* What these return lasts as long as the model. */
+const trijet_port *trijet_inputs(const trijet_model *model, int *count);
+const trijet_port *trijet_outputs(const trijet_model *model, int *count);
+/* The manifest, as JSON: kernels, flows, types and costs. */
+const char *trijet_explain(const trijet_model *model);
+/* The arithmetic in one run, for typical sizes where they vary. */
+double trijet_flops(const trijet_model *model);
+trijet_error *trijet_find_input(const trijet_model *model, const char *name, int *index);
+
+/* Running. Arrays come in the order of the ports. */
+
+typedef struct {
+    trijet_dtype dtype;
+    int rank;
+    int64_t dims[TRIJET_MAX_RANK];
+    void *data; /* row-major, without gaps, and aligned for its element type */
+} trijet_array;
+
+/* SIZE_MAX if no memory could hold it. */
+size_t trijet_array_bytes(const trijet_array *array);
+/* Fills in all but the `data` of each output. */
+trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inputs,
+                                   trijet_array *outputs);
+/* Checks every type and shape, then writes the outputs, which must not overlap another array. */
+trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
+                         const trijet_array *outputs);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,88 @@
+/* `trijet explain`: a built model's manifest, as JSON or for people. */
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "driver/model.h"
+
+static void add_ports(cli_table *table, const char *role, const trijet_port *ports, int count)
+{
+    for (int i = 0; i < count; i++) {
+        cli_cell(table, "%s", role);
+        cli_cell(table, "%s", ports[i].name);
+        cli_cell(table, "%s", tj_port_text(table->arena, &ports[i]));
+    }
+}
+
+static void print_flows(tj_arena *arena, const json_t *flows)
+{
+    cli_table table = cli_table_new(arena, TJ_NAMES("flow", "pass", ">applied"));
+    for (size_t i = 0; i < json_array_size(flows); i++) {
+        const json_t *flow = json_array_get(flows, i), *passes = json_object_get(flow, "passes");
+        for (size_t j = 0; j < json_array_size(passes); j++) {
+            const json_t *pass = json_array_get(passes, j);
+            cli_cell(&table, "%s", j ? "" : tj_json_text(flow, "name"));
+            cli_cell(&table, "%s", tj_json_text(pass, "name"));
+            cli_cell(&table, "%lld", json_integer_value(json_object_get(pass, "count")));
+        }
+    }
+    cli_print_table(&table);
+}
+
+static void add_config(cli_table *table, const json_t *config)
+{
+    char *text = json_dumps(config, JSON_COMPACT);
+    cli_cell(table, "%s", json_is_string(config) ? json_string_value(config) : text ? text : "");
+    free(text);
+}
+
+static void print_kernels(tj_arena *arena, const json_t *kernels)
+{
+    cli_table table = cli_table_new(
+        arena, TJ_NAMES("kernel", "generator", "config", "jets", "result", ">MFLOP", "layers"));
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        const json_t *kernel = json_array_get(kernels, i);
+        cli_cell(&table, "%s", tj_json_text(kernel, "name"));
+        cli_cell(&table, "%s", tj_json_text(kernel, "generator"));
+        add_config(&table, json_object_get(kernel, "config"));
+        cli_cell(&table, "%s", cli_list(arena, json_object_get(kernel, "jets"), 3));
+        cli_cell(&table, "%s", tj_json_text(kernel, "type"));
+        cli_cell(&table, "%.3f", json_number_value(json_object_get(kernel, "flops")) * 1e-6);
+        cli_cell(&table, "%s", cli_list(arena, json_object_get(kernel, "layers"), 3));
+    }
+    cli_print_table(&table);
+}
+
+static const char *bytes_text(tj_arena *arena, const json_t *manifest, const char *part)
+{
+    const json_t *bytes = json_object_get(json_object_get(manifest, "memory"), part);
+    return json_is_number(bytes) ? tj_format(arena, "%.0f bytes", json_number_value(bytes))
+                                 : "set by the input sizes";
+}
+
+tj_status cli_explain(cli_call *call)
+{
+    tj_arena *arena = call->arena;
+    tj_folder folder;
+    tj_signature signature;
+    TJ_TRY(cli_open_folder(call, &folder));
+    const json_t *manifest = folder.manifest;
+    if (cli_option(call, "json")) {
+        cli_print_json(manifest);
+        return TJ_OK;
+    }
+    TJ_TRY(tj_signature_read(arena, manifest, &signature));
+    cli_print("%s: target %s, cpu %s, threads %lld\n\n", tj_json_text(manifest, "name"),
+              tj_json_text(manifest, "target"), tj_json_text(manifest, "cpu"),
+              json_integer_value(json_object_get(manifest, "threads")));
+    cli_table ports = cli_table_new(arena, TJ_NAMES("", "name", "type"));
+    add_ports(&ports, "input", signature.inputs, signature.input_count);
+    add_ports(&ports, "output", signature.outputs, signature.output_count);
+    cli_print_table(&ports);
+    cli_print("\n");
+    print_flows(arena, json_object_get(manifest, "flows"));
+    cli_print("\n");
+    print_kernels(arena, json_object_get(manifest, "kernels"));
+    cli_print("\nweights: %s\nworkspace: %s\n", bytes_text(arena, manifest, "weights"),
+              bytes_text(arena, manifest, "workspace"));
+    return TJ_OK;
+}

@@ -1,0 +1,159 @@
+/* The commands that build a model and run it: compile, run, bench and check. */
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "driver/error.h"
+#include "driver/trial.h"
+
+/* For sizes that nobody gave. `check` avoids 1, at which wrong strides go unseen. */
+enum { BENCH_SIZE = 1, CHECK_SIZE = 3 };
+
+tj_status cli_compile(cli_call *call)
+{
+    return tj_status_of(
+        call->arena, trijet_compile_to(call->compiler, call->operand, cli_option(call, "output")));
+}
+
+static const char *inputs_text(const tj_trial *t)
+{
+    const tj_signature *s = &t->model->signature;
+    tj_strings parts = {0};
+    for (int i = 0; i < s->input_count; i++)
+        TJ_PUSH(t->arena, parts,
+                tj_format(t->arena, "%s %s", s->inputs[i].name,
+                          tj_array_text(t->arena, &t->inputs[i])));
+    return parts.count ? tj_join(t->arena, &parts, ", ") : "none";
+}
+
+static tj_status run_once(cli_call *call, int64_t open_size, tj_trial *trial)
+{
+    trijet_model *model;
+    const char *input = cli_option(call, "input");
+    TJ_TRY(cli_open_model(call, &model));
+    *trial = tj_trial_new(call->arena, model);
+    if (input) {
+        TJ_TRY(tj_trial_read(trial, input));
+        return tj_trial_run(trial);
+    }
+    if (call->command->run == cli_run && model->signature.input_count)
+        return cli_wrong(call, tj_fail(call->arena, "run needs --input; see trijet run --help"));
+    TJ_TRY(
+        tj_trial_invent(trial, call->compiler->shapes.at, call->compiler->shapes.count, open_size));
+    return tj_wrap(tj_trial_run(trial), "on random inputs (%s; choose others with --shape or -i)",
+                   inputs_text(trial));
+}
+
+tj_status cli_run(cli_call *call)
+{
+    tj_trial trial;
+    TJ_TRY(run_once(call, 0, &trial));
+    return tj_numpy_write(call->arena, cli_option(call, "output"), &trial.output_tensors);
+}
+
+static const struct {
+    const char *name;
+    double percent;
+} percentiles[] = {{"min", 0}, {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
+
+static void print_timings_json(tj_arena *arena, const json_t *kernels, const tj_timings *timings)
+{
+    json_t *seconds = json_object(), *timed = json_deep_copy(kernels);
+    for (int i = 0; i < TJ_COUNT(percentiles); i++)
+        json_object_set_new(seconds, percentiles[i].name,
+                            json_real(tj_percentile(timings, percentiles[i].percent)));
+    for (size_t i = 0; i < json_array_size(timed); i++)
+        json_object_set_new(json_array_get(timed, i), "seconds", json_real(timings->kernels[i]));
+    cli_print_json(tj_json_keep(arena, json_pack("{si so so?}", "runs", timings->run_count,
+                                                 "seconds", seconds, "kernels", timed)));
+}
+
+static void print_kernel_times(const tj_trial *t, const json_t *kernels, const tj_timings *timings)
+{
+    cli_table table = cli_table_new(
+        t->arena, TJ_NAMES("kernel", ">us", ">share", ">GFLOP/s", "jets", "result", "layers"));
+    double total = 0;
+    for (size_t i = 0; i < json_array_size(kernels); i++)
+        total += timings->kernels[i];
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        const json_t *kernel = json_array_get(kernels, i);
+        double seconds = timings->kernels[i];
+        /* With open sizes, the manifest's count is for other sizes than these. */
+        double flops = t->model->signature.symbol_count
+                           ? 0
+                           : json_number_value(json_object_get(kernel, "flops"));
+        cli_cell(&table, "%s", tj_json_text(kernel, "name"));
+        cli_cell(&table, "%.2f", seconds * 1e6);
+        cli_cell(&table, "%.1f%%", total > 0 ? 100 * seconds / total : 0);
+        cli_cell(&table, "%s",
+                 flops > 0 && seconds > 0 ? tj_format(t->arena, "%.1f", flops / seconds * 1e-9)
+                                          : "");
+        cli_cell(&table, "%s", cli_list(t->arena, json_object_get(kernel, "jets"), 3));
+        cli_cell(&table, "%s", tj_json_text(kernel, "type"));
+        cli_cell(&table, "%s", cli_list(t->arena, json_object_get(kernel, "layers"), 1));
+    }
+    cli_print_table(&table);
+}
+
+tj_status cli_bench(cli_call *call)
+{
+    const char *duration = cli_option(call, "seconds");
+    char *end = "";
+    double seconds = duration ? strtod(duration, &end) : 2;
+    if (*end || !(seconds > 0 && seconds <= 3600))
+        return cli_wrong(call, tj_fail(call->arena, "--seconds must be above 0 and at most 3600"));
+    tj_trial trial;
+    tj_timings timings;
+    TJ_TRY(run_once(call, BENCH_SIZE, &trial));
+    TJ_TRY(tj_trial_time(&trial, seconds, &timings));
+    const json_t *kernels = json_object_get(trial.model->folder.manifest, "kernels");
+    if (cli_option(call, "json")) {
+        print_timings_json(call->arena, kernels, &timings);
+        return TJ_OK;
+    }
+    print_kernel_times(&trial, kernels, &timings);
+    cli_print("\ninputs: %s\nlatency in us, over %d runs:", inputs_text(&trial), timings.run_count);
+    for (int i = 0; i < TJ_COUNT(percentiles); i++)
+        cli_print("  %s %.2f", percentiles[i].name,
+                  tj_percentile(&timings, percentiles[i].percent) * 1e6);
+    cli_print("\n");
+    return TJ_OK;
+}
+
+static tj_status disagreement(const tj_trial *t, const tj_verdict *verdict)
+{
+    const char *summary = "the compiled model differs from the interpreter";
+    if (verdict->kernel < 0)
+        return tj_fail(t->arena, "%s", summary);
+    const json_t *kernel = json_array_get(json_object_get(t->model->folder.manifest, "kernels"),
+                                          (size_t)verdict->kernel);
+    return tj_fail(t->arena, "%s, first in tensor \"%s\", by %.3g: kernel %s, of the layers %s",
+                   summary, tj_json_text(kernel, "tensor"), verdict->kernel_difference.error,
+                   tj_json_text(kernel, "name"),
+                   cli_list(t->arena, json_object_get(kernel, "layers"), SIZE_MAX));
+}
+
+tj_status cli_check(cli_call *call)
+{
+    tj_source source;
+    tj_graph *graph;
+    tj_trial trial;
+    tj_verdict verdict;
+    TJ_TRY(tj_source_read(call->arena, call->operand, &source));
+    TJ_TRY(run_once(call, CHECK_SIZE, &trial));
+    tj_report(&call->compiler->progress, "interpreting", 0, 1);
+    TJ_TRY(tj_import(call->compiler, call->arena, &source, &graph, NULL));
+    TJ_TRY(tj_trial_check(&trial, graph, &verdict));
+    cli_table table =
+        cli_table_new(call->arena, TJ_NAMES("output", "type", ">error", ">limit", ""));
+    for (int i = 0; i < trial.output_tensors.count; i++) {
+        tj_difference difference = verdict.outputs[i];
+        cli_cell(&table, "%s", trial.output_tensors.at[i].name);
+        cli_cell(&table, "%s", tj_array_text(call->arena, &trial.outputs[i]));
+        cli_cell(&table, "%.2g", difference.error);
+        cli_cell(&table, "%g", difference.limit);
+        cli_cell(&table, "%s", difference.error <= difference.limit ? "ok" : "DIFFERS");
+    }
+    cli_print("inputs: %s\n", inputs_text(&trial));
+    cli_print_table(&table);
+    return verdict.agrees ? TJ_OK : disagreement(&trial, &verdict);
+}

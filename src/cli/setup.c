@@ -1,0 +1,138 @@
+/* From a call's options to its compiler and its model. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "driver/error.h"
+
+static bool is_compiler_option(const char *option)
+{
+    static const char *const names[] = {"target", "cpu", "threads", "name", "precision", "tune"};
+    for (int i = 0; i < TJ_COUNT(names); i++)
+        if (!strcmp(names[i], option))
+            return true;
+    return false;
+}
+
+/* An input's name may itself hold '='. */
+static tj_status set_shape(cli_call *call, const char *value)
+{
+    char *name = tj_format(call->arena, "%s", value), *sizes = strrchr(name, '=');
+    TJ_VEC(int64_t) dims = {0};
+    bool valid = sizes && sizes != name;
+    if (valid) {
+        *sizes++ = '\0';
+        sizes = *sizes ? sizes : NULL;
+    }
+    while (valid && sizes) {
+        int64_t size;
+        valid = tj_parse_integer(strsep(&sizes, ","), 0, INT64_MAX, &size);
+        TJ_PUSH(call->arena, dims, size);
+    }
+    if (!valid)
+        return tj_fail(call->arena,
+                       "--shape takes a name and sizes, as in x=1,3,224,224, not \"%s\"", value);
+    return tj_status_of(call->arena, trijet_set_shape(call->compiler, name, dims.count, dims.at));
+}
+
+static bool parse_value(const char *text, tj_attr *option)
+{
+    char *end;
+    switch (option->kind) {
+    case TJ_ATTR_INT:
+    case TJ_ATTR_AXIS: return tj_parse_integer(text, INT64_MIN, INT64_MAX, &option->i);
+    case TJ_ATTR_FLOAT: option->f = strtod(text, &end); return end != text && !*end;
+    case TJ_ATTR_TEXT: option->text = text; return true;
+    case TJ_ATTR_ELEM: return tj_elem_parse(&text, &option->elem) && !*text;
+    default: return false;
+    }
+}
+
+static tj_status set_pass_option(cli_call *call, const char *setting)
+{
+    tj_registry *registry = call->compiler->registry;
+    char *value = tj_format(call->arena, "%s", setting), *pass_name = strsep(&value, "=");
+    char *name = strrchr(pass_name, '.');
+    if (!value || !name)
+        return tj_fail(call->arena, "--set takes PASS.OPTION=VALUE, not \"%s\"", setting);
+    *name++ = '\0';
+    const tj_pass *pass = tj_find_pass(registry, pass_name);
+    const tj_attr *old = pass ? tj_find_attr(pass->options, pass->option_count, name) : NULL;
+    tj_attr option = old ? *old : TJ_INT(name, 0);
+    if (old && !parse_value(value, &option))
+        return tj_fail(call->arena, "\"%s\" is not a value for %s.%s", value, pass_name, name);
+    return tj_configure(registry, pass_name, option);
+}
+
+static tj_status apply(cli_call *call, const cli_argument *a)
+{
+    if (!strcmp(a->option, "shape"))
+        return set_shape(call, a->value);
+    if (!strcmp(a->option, "set"))
+        return set_pass_option(call, a->value);
+    return is_compiler_option(a->option)
+               ? tj_status_of(call->arena, trijet_set_option(call->compiler, a->option, a->value))
+               : TJ_OK;
+}
+
+static void free_compiler(void *compiler)
+{
+    trijet_compiler_free(compiler);
+}
+
+tj_status cli_make_compiler(cli_call *call)
+{
+    const cli_argument *first = call->arguments.at;
+    TJ_TRY(tj_status_of(call->arena, trijet_compiler_new(&call->compiler)));
+    tj_defer(call->arena, free_compiler, call->compiler);
+    cli_listen(call->compiler);
+    /* Plugins come first, since they bring the passes that other options name. */
+    for (int i = 0; i < call->arguments.count; i++)
+        if (!strcmp(first[i].option, "plugin"))
+            TJ_TRY(tj_status_of(call->arena, trijet_add_plugin(call->compiler, first[i].value)));
+    for (int i = 0; i < call->arguments.count; i++)
+        TJ_TRY(cli_wrong(call, apply(call, &first[i])));
+    return TJ_OK;
+}
+
+/* They would be ignored without a word. */
+static tj_status refuse_build_options(cli_call *call)
+{
+    for (int i = 0; i < call->arguments.count; i++) {
+        const char *option = call->arguments.at[i].option;
+        bool sizes_inputs = call->command->run == cli_bench && !cli_option(call, "input");
+        if (is_compiler_option(option) || !strcmp(option, "set")
+            || (!strcmp(option, "shape") && !sizes_inputs))
+            return cli_wrong(call, tj_fail(call->arena,
+                                           "%s is already built: give --%s when you compile it",
+                                           call->operand, option));
+    }
+    return TJ_OK;
+}
+
+static void free_model(void *model)
+{
+    trijet_free(model);
+}
+
+tj_status cli_open_model(cli_call *call, trijet_model **model)
+{
+    bool built = tj_is_folder(call->operand);
+    TJ_TRY(built ? refuse_build_options(call) : TJ_OK);
+    TJ_TRY(tj_status_of(call->arena, built ? trijet_load(call->operand, model)
+                                           : trijet_compile(call->compiler, call->operand, model)));
+    tj_defer(call->arena, free_model, *model);
+    cli_clear_progress();
+    return TJ_OK;
+}
+
+tj_status cli_open_folder(cli_call *call, tj_folder *folder)
+{
+    tj_source source;
+    if (tj_is_folder(call->operand)) {
+        TJ_TRY(refuse_build_options(call));
+        return tj_folder_read(call->arena, call->operand, folder);
+    }
+    TJ_TRY(tj_source_read(call->arena, call->operand, &source));
+    return tj_build(call->compiler, call->arena, &source, call->arena, folder);
+}

@@ -1,0 +1,153 @@
+/* Comparing a compiled model with the interpreter. If an output differs, both run again, watched,
+ * to find the first kernel whose result is not the model's tensor. */
+#include <math.h>
+#include <string.h>
+
+#include "driver/error.h"
+#include "driver/trial.h"
+#include "ir/interpret.h"
+
+static double limit_for(tj_elem elem)
+{
+    static const double limits[] = {
+        [TJ_F32] = 1e-4, [TJ_F64] = 1e-9, [TJ_F16] = 1e-2, [TJ_BF16] = 5e-2};
+    return tj_is_float(elem) ? limits[elem.kind] : 0;
+}
+
+/* Sums of squares, in long double so that those of large doubles stay finite. */
+typedef struct {
+    long double error, norm;
+} tally;
+
+static void add_floats(tally *sum, double wanted, double got)
+{
+    if (isfinite(wanted) && isfinite(got)) {
+        sum->error += ((long double)got - wanted) * ((long double)got - wanted);
+        sum->norm += (long double)wanted * wanted;
+    } else if (wanted != got && !(isnan(wanted) && isnan(got))) {
+        sum->error = INFINITY;
+    }
+}
+
+/* Axis i of `wanted` is axis order[i] of `got`; a null order leaves them as they are. */
+static tj_difference compare(const tj_tensor *wanted, const void *got, const int *order)
+{
+    int64_t strides[TJ_MAX_RANK], index[TJ_MAX_RANK] = {0}, place = 0;
+    for (int axis = 0; axis < wanted->rank; axis++) {
+        strides[axis] = 1;
+        for (int other = 0; other < wanted->rank; other++)
+            if (order ? order[other] > order[axis] : other > axis)
+                strides[axis] *= wanted->dims[other];
+    }
+    int64_t count = tj_tensor_count(wanted);
+    bool floats = tj_is_float(wanted->elem);
+    tally sum = {0};
+    for (int64_t i = 0; i < count; i++) {
+        tj_cell a, b;
+        tj_load_cells(wanted->elem, wanted->blob->data, i, 1, 1, &a);
+        tj_load_cells(wanted->elem, got, place, 1, 1, &b);
+        if (floats)
+            add_floats(&sum, a.f, b.f);
+        else
+            sum.error += a.u != b.u;
+        for (int axis = wanted->rank - 1; axis >= 0; axis--) {
+            place += strides[axis];
+            if (++index[axis] < wanted->dims[axis])
+                break;
+            place -= strides[axis] * index[axis];
+            index[axis] = 0;
+        }
+    }
+    long double error = floats ? sqrtl(sum.error / sum.norm) : sum.error / (long double)count;
+    return (tj_difference){sum.error == 0 ? 0 : (double)error, limit_for(wanted->elem)};
+}
+
+typedef struct {
+    tj_arena *arena;
+    const json_t *kernels;
+    tj_table tensors; /* by name, those that a kernel makes; the interpreter fills them in */
+    tj_verdict *verdict;
+} search;
+
+static tj_tensor *tensor_named(const search *s, const char *name)
+{
+    return name ? tj_table_get(&s->tensors, name, strlen(name)) : NULL;
+}
+
+static void see_value(void *context, const tj_value *value, const tj_tensor *tensor)
+{
+    search *s = context;
+    tj_tensor *kept = tensor_named(s, value->origin.tensor);
+    if (kept && !value->origin.order) {
+        *kept = *tensor;
+        tj_keep_blob(s->arena, tj_blob_hold(tensor->blob));
+    }
+}
+
+static void see_kernel(void *context, int number, const void *result)
+{
+    search *s = context;
+    const json_t *kernel = json_array_get(s->kernels, (size_t)number);
+    const json_t *axes = json_object_get(kernel, "order");
+    const tj_tensor *wanted = tensor_named(s, tj_json_text(kernel, "tensor"));
+    const char *dtype = tj_json_text(kernel, "dtype");
+    if (s->verdict->kernel >= 0 || !result || !wanted || !wanted->blob || !dtype
+        || strcmp(dtype, tj_elem_text(s->arena, wanted->elem)) != 0)
+        return;
+    int order[TJ_MAX_RANK] = {0};
+    for (int axis = 0; axis < wanted->rank; axis++)
+        order[axis] = (int)json_integer_value(json_array_get(axes, (size_t)axis));
+    tj_difference difference = compare(wanted, result, json_is_array(axes) ? order : NULL);
+    if (difference.error > difference.limit) {
+        s->verdict->kernel = number;
+        s->verdict->kernel_difference = difference;
+    }
+}
+
+static tj_status interpret(const tj_trial *t, const tj_graph *graph, const tj_observer *observer,
+                           tj_tensor *outputs)
+{
+    tj_tensor *inputs = TJ_NEW(t->arena, tj_tensor, graph->inputs.count);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        inputs[i] = t->input_tensors[i];
+        inputs[i].elem = graph->inputs.at[i]->type.elem; /* fixed point comes as int64 */
+    }
+    TJ_TRY_IN(tj_interpret(graph, inputs, outputs, observer), "the interpreter");
+    for (int i = 0; i < graph->output->input_count; i++)
+        tj_keep_blob(t->arena, outputs[i].blob);
+    return TJ_OK;
+}
+
+static tj_status find_first_kernel(const tj_trial *t, const tj_graph *graph, tj_verdict *verdict)
+{
+    search s = {t->arena, json_object_get(t->model->folder.manifest, "kernels"), {0}, verdict};
+    for (size_t i = 0; i < json_array_size(s.kernels); i++) {
+        const char *name = tj_json_text(json_array_get(s.kernels, i), "tensor");
+        if (name)
+            *tj_table_slot(t->arena, &s.tensors, name, strlen(name)) =
+                TJ_NEW(t->arena, tj_tensor, 1);
+    }
+    TJ_TRY(interpret(t, graph, &(tj_observer){see_value, &s},
+                     TJ_NEW(t->arena, tj_tensor, t->output_tensors.count)));
+    return tj_status_of(t->arena, tj_run_observed(t->model, t->inputs, t->outputs, see_kernel, &s));
+}
+
+tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdict *verdict)
+{
+    int count = trial->output_tensors.count;
+    if (graph->inputs.count != trial->model->signature.input_count
+        || graph->output->input_count != count)
+        return tj_fail(trial->arena, "compiling changed the number of inputs or outputs");
+    tj_tensor *wanted = TJ_NEW(trial->arena, tj_tensor, count);
+    *verdict = (tj_verdict){TJ_NEW(trial->arena, tj_difference, count), true, -1};
+    TJ_TRY(interpret(trial, graph, NULL, wanted));
+    for (int i = 0; i < count; i++) {
+        const tj_tensor *got = &trial->output_tensors.at[i].tensor;
+        bool alike = got->rank == wanted[i].rank && got->blob->size == wanted[i].blob->size
+                     && !memcmp(got->dims, wanted[i].dims, (size_t)got->rank * sizeof *got->dims);
+        verdict->outputs[i] =
+            alike ? compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
+        verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
+    }
+    return verdict->agrees ? TJ_OK : find_first_kernel(trial, graph, verdict);
+}

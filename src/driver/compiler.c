@@ -1,0 +1,227 @@
+#include "driver/compiler.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver/error.h"
+#include "ops/families.h"
+#include "passes/passes.h"
+#include "targets/cpu/cpu.h"
+
+enum { MAX_THREADS = 256, LONGEST_NAME = 64 };
+
+static const tj_target targets[] = {
+    {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write},
+};
+
+bool tj_parse_integer(const char *text, int64_t low, int64_t high, int64_t *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtoll(text, &end, 10);
+    return end != text && !*end && !errno && *number >= low && *number <= high;
+}
+
+void tj_warn(const trijet_compiler *compiler, const char *message)
+{
+    if (compiler->warn)
+        compiler->warn(compiler->warn_context, message);
+}
+
+static tj_status put(trijet_compiler *c, tj_attr setting)
+{
+    if (setting.kind == TJ_ATTR_TEXT)
+        setting.text = tj_format(&c->arena, "%s", setting.text);
+    tj_put_attr(&c->arena, &c->settings, setting);
+    return TJ_OK;
+}
+
+static tj_status set_target(trijet_compiler *c, const char *value)
+{
+    tj_strings names = {0};
+    for (int i = 0; i < TJ_COUNT(targets); i++) {
+        if (!strcmp(targets[i].name, value)) {
+            c->target = &targets[i];
+            return TJ_OK;
+        }
+        TJ_PUSH(&c->arena, names, targets[i].name);
+    }
+    return tj_fail(&c->arena, "the target \"%s\" is not available; this version has: %s", value,
+                   tj_join(&c->arena, &names, ", "));
+}
+
+static tj_status set_cpu(trijet_compiler *c, const char *value)
+{
+    TJ_TRY(tj_cpu_resolve(&c->arena, value, &value));
+    return put(c, TJ_TEXT("cpu", value));
+}
+
+static tj_status set_threads(trijet_compiler *c, const char *value)
+{
+    int64_t threads;
+    if (!tj_parse_integer(value, 1, MAX_THREADS, &threads))
+        return tj_fail(&c->arena, "threads must be a whole number from 1 to %d, not \"%s\"",
+                       MAX_THREADS, value);
+    return put(c, TJ_INT("threads", threads));
+}
+
+static tj_status set_name(trijet_compiler *c, const char *value)
+{
+    size_t length =
+        strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+    if (!length || length > LONGEST_NAME || value[length] || (*value >= '0' && *value <= '9'))
+        return tj_fail(&c->arena, "the name \"%s\" is not a C identifier of at most %d characters",
+                       value, LONGEST_NAME);
+    return put(c, TJ_TEXT("name", value));
+}
+
+static tj_status set_precision(trijet_compiler *c, const char *value)
+{
+    if (strcmp(value, "fp32") != 0)
+        return tj_fail(&c->arena, "the precision \"%s\" is not available; this version has: fp32",
+                       value);
+    return TJ_OK;
+}
+
+static tj_status set_tune(trijet_compiler *c, const char *value)
+{
+    int64_t tune;
+    if (!tj_parse_integer(value, 0, 1, &tune))
+        return tj_fail(&c->arena, "tune must be 0 or 1, not \"%s\"", value);
+    return put(c, TJ_INT("tune", tune));
+}
+
+static const struct {
+    const char *name;
+    tj_status (*set)(trijet_compiler *c, const char *value); /* null until it is implemented */
+} options[] = {
+    {"target", set_target},
+    {"cpu", set_cpu},
+    {"threads", set_threads},
+    {"name", set_name},
+    {"precision", set_precision},
+    {"tune", set_tune},
+    {"config"},
+    {"samples"},
+    {"tolerance"},
+};
+
+static tj_status start(tj_arena *scratch, void *compiler)
+{
+    (void)scratch;
+    trijet_compiler *c = compiler;
+    c->registry = tj_registry_new(&c->arena);
+    TJ_TRY(tj_register_ops(c->registry));
+    TJ_TRY(tj_register_passes(c->registry));
+    for (int i = 0; i < TJ_COUNT(targets); i++)
+        TJ_TRY(targets[i].add_to(c->registry));
+    c->known_changes = c->registry->changes;
+    c->target = &targets[0];
+    put(c, TJ_TEXT("name", "model"));
+    put(c, TJ_INT("threads", tj_min(tj_cpu_count(), MAX_THREADS)));
+    put(c, TJ_INT("tune", 0));
+    return set_cpu(c, "native");
+}
+
+trijet_error *trijet_compiler_new(trijet_compiler **compiler)
+{
+    trijet_compiler *c = calloc(1, sizeof *c);
+    trijet_error *error = c ? tj_enter(&c->arena, start, c) : tj_error("out of memory");
+    if (error)
+        trijet_compiler_free(c);
+    *compiler = error ? NULL : c;
+    return error;
+}
+
+void trijet_compiler_free(trijet_compiler *compiler)
+{
+    if (compiler)
+        tj_arena_release(&compiler->arena);
+    free(compiler);
+}
+
+typedef struct {
+    trijet_compiler *compiler;
+    const char *name, *value;
+    int rank;
+    const int64_t *dims;
+} request;
+
+static tj_status set_option(tj_arena *scratch, void *argument)
+{
+    const request *r = argument;
+    for (int i = 0; i < TJ_COUNT(options); i++)
+        if (!strcmp(options[i].name, r->name))
+            return options[i].set
+                       ? options[i].set(r->compiler, r->value)
+                       : tj_fail(scratch, "the option \"%s\" is not available in this version",
+                                 r->name);
+    return tj_fail(scratch, "unknown option \"%s\"", r->name);
+}
+
+trijet_error *trijet_set_option(trijet_compiler *compiler, const char *name, const char *value)
+{
+    return tj_enter(&compiler->arena, set_option, &(request){compiler, name, value});
+}
+
+static tj_status set_shape(tj_arena *scratch, void *argument)
+{
+    const request *r = argument;
+    trijet_compiler *c = r->compiler;
+    if (r->rank < 0 || r->rank > TJ_MAX_RANK)
+        return tj_fail(scratch, "the shape of \"%s\" has %d axes; the limit is %d", r->name,
+                       r->rank, TJ_MAX_RANK);
+    tj_pinned_shape shape = {tj_format(&c->arena, "%s", r->name), r->rank};
+    for (int axis = 0; axis < r->rank; axis++) {
+        shape.dims[axis] = r->dims[axis];
+        if (r->dims[axis] < 0 || r->dims[axis] > TJ_MAX_SYMBOL)
+            return tj_fail(scratch, "the shape of \"%s\" has the size %lld; sizes are from 0 to %d",
+                           r->name, (long long)r->dims[axis], TJ_MAX_SYMBOL);
+    }
+    for (int i = 0; i < c->shapes.count; i++) {
+        if (!strcmp(c->shapes.at[i].input, r->name)) {
+            c->shapes.at[i] = shape;
+            return TJ_OK;
+        }
+    }
+    TJ_PUSH(&c->arena, c->shapes, shape);
+    return TJ_OK;
+}
+
+trijet_error *trijet_set_shape(trijet_compiler *compiler, const char *input, int rank,
+                               const int64_t *dims)
+{
+    return tj_enter(&compiler->arena, set_shape,
+                    &(request){compiler, input, .rank = rank, .dims = dims});
+}
+
+static tj_status add_plugin(tj_arena *scratch, void *argument)
+{
+    const request *r = argument;
+    return tj_load_plugins(r->compiler, scratch, r->name);
+}
+
+trijet_error *trijet_add_plugin(trijet_compiler *compiler, const char *path)
+{
+    return tj_enter(&compiler->arena, add_plugin, &(request){compiler, path});
+}
+
+tj_registry *trijet_registry(trijet_compiler *compiler)
+{
+    return compiler->registry;
+}
+
+void trijet_on_progress(trijet_compiler *compiler,
+                        void (*report)(void *context, const char *stage, int done, int total),
+                        void *context)
+{
+    compiler->progress = (tj_progress){report, context};
+}
+
+void trijet_on_warning(trijet_compiler *compiler, void (*warn)(void *context, const char *message),
+                       void *context)
+{
+    compiler->warn = warn;
+    compiler->warn_context = context;
+}

@@ -1,0 +1,35 @@
+/* The context of a compilation: the registry, the plugins and the user's options. */
+#ifndef TJ_DRIVER_COMPILER_H
+#define TJ_DRIVER_COMPILER_H
+
+#include "base/process.h"
+#include "codegen/product.h"
+#include "import/onnx/onnx.h"
+#include "trijet/trijet.h"
+
+typedef struct {
+    const char *name;
+    const char *flow;
+    tj_status (*add_to)(tj_registry *registry);
+    tj_status (*write)(tj_graph *graph, tj_product_files *product);
+} tj_target;
+
+struct trijet_compiler {
+    tj_arena arena;
+    tj_registry *registry;
+    const tj_target *target;
+    tj_attrs settings; /* for the module */
+    TJ_VEC(tj_pinned_shape) shapes;
+    tj_strings plugin_digests;
+    int known_changes; /* those to the registry that trijet and the plugins account for */
+    tj_progress progress;
+    void (*warn)(void *context, const char *message);
+    void *warn_context;
+};
+
+tj_status tj_load_plugins(trijet_compiler *compiler, tj_arena *scratch, const char *path);
+void tj_warn(const trijet_compiler *compiler, const char *message);
+/* A whole decimal number in [low, high]. */
+bool tj_parse_integer(const char *text, int64_t low, int64_t high, int64_t *number);
+
+#endif

@@ -1,0 +1,38 @@
+/* Built models on disk: a manifest, and the files that it lists. docs/formats.md describes them. */
+#ifndef TJ_DRIVER_FOLDER_H
+#define TJ_DRIVER_FOLDER_H
+
+#include <jansson.h>
+
+#include "base/files.h"
+
+#define TJ_MANIFEST "manifest.json"
+enum { TJ_FORMAT = 1 };
+
+typedef struct {
+    const char *name;
+    tj_bytes contents;
+    const char *digest;
+} tj_stored_file;
+
+/* It stays whole when the folder that it was read from is replaced or removed. */
+typedef struct {
+    const char *path;
+    bool cached; /* nothing changes its files in place */
+    json_t *manifest;
+    const char *manifest_text;
+    TJ_VEC(tj_stored_file) files; /* the manifest first */
+    tj_stored_file library, weights;
+} tj_folder;
+
+tj_status tj_folder_read(tj_arena *arena, const char *path, tj_folder *folder);
+tj_status tj_folder_save(tj_arena *scratch, const tj_folder *folder, const char *path);
+
+/* The files that a manifest of any format version lists, all inside its folder. */
+tj_status tj_manifest_files(tj_arena *arena, tj_bytes text, tj_strings *files);
+/* Hands a JSON value to the arena. */
+json_t *tj_json_keep(tj_arena *arena, json_t *value);
+/* A member that is a string, else null. */
+const char *tj_json_text(const json_t *object, const char *key);
+
+#endif

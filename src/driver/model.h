@@ -1,0 +1,44 @@
+/* A loaded model. */
+#ifndef TJ_DRIVER_MODEL_H
+#define TJ_DRIVER_MODEL_H
+
+#include <stdatomic.h>
+
+#include "cpu/entry.h"
+#include "driver/folder.h"
+#include "trijet/trijet.h"
+
+/* An axis of an input. */
+typedef struct {
+    int input, axis;
+} tj_place;
+
+/* A model's inputs and outputs, as its manifest gives them. */
+typedef struct {
+    int input_count, output_count, symbol_count;
+    trijet_port *inputs, *outputs;
+    int (*symbol_at)[TRIJET_MAX_RANK]; /* by input and axis, where its size is not fixed */
+    tj_place *first_uses;              /* by symbol; the input is -1 if none has it */
+    bool outputs_vary;
+} tj_signature;
+
+tj_status tj_signature_read(tj_arena *arena, const json_t *manifest, tj_signature *signature);
+/* "float32[batch, 3]". */
+const char *tj_port_text(tj_arena *arena, const trijet_port *port);
+const char *tj_array_text(tj_arena *arena, const trijet_array *array);
+
+struct trijet_model {
+    tj_arena arena;
+    tj_folder folder;
+    tj_signature signature;
+    const rt_entry *entry;
+    rt_model *weights;
+    _Atomic(struct tj_seat *) seats; /* one for each caller at a time; the list only grows */
+};
+
+/* trijet_run, with an observer of each kernel's result, or null. */
+trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
+                              const trijet_array *outputs, rt_observer observer, void *context);
+void tj_free_seats(trijet_model *model);
+
+#endif

@@ -1,0 +1,182 @@
+#include "driver/pipeline.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/template.h"
+#include "codegen/cc.h"
+#include "driver/cache.h"
+#include "driver/error.h"
+#include "trijet/text.h"
+
+tj_status tj_source_read(tj_arena *arena, const char *path, tj_source *source)
+{
+    if (tj_has_suffix(path, ".keras") || tj_has_suffix(path, ".h5") || tj_has_suffix(path, ".hdf5"))
+        return tj_fail(arena, "%s: this version does not read Keras models: export it to ONNX",
+                       path);
+    source->path = path;
+    return tj_read_file(arena, path, &source->bytes);
+}
+
+static bool is_text(const tj_source *source)
+{
+    return source->path && tj_has_suffix(source->path, ".tj");
+}
+
+static const char *data_folder(tj_arena *arena, const tj_source *source)
+{
+    return source->path ? tj_parent(arena, source->path) : NULL;
+}
+
+static tj_status import_text(const trijet_compiler *c, tj_module *module, tj_bytes bytes,
+                             tj_graph **graph)
+{
+    const char *text = tj_copy(module->arena, bytes.data, bytes.size);
+    if (c->shapes.count)
+        return tj_fail(module->arena, "shapes cannot be pinned in the text IR: edit its inputs");
+    if (strlen(text) != bytes.size)
+        return tj_fail(module->arena, "it has zero bytes, so it is not UTF-8 text");
+    return tj_parse_graph(module, &c->registry->ops, text, graph);
+}
+
+tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
+                    tj_graph **graph, tj_strings *external_files)
+{
+    tj_module *module = tj_module_new(arena);
+    for (int i = 0; i < compiler->settings.count; i++)
+        tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
+    tj_onnx_source onnx = {source->bytes.data, source->bytes.size, data_folder(arena, source),
+                           compiler->shapes.at, compiler->shapes.count};
+    TJ_TRY_IN(is_text(source) ? import_text(compiler, module, source->bytes, graph)
+                              : tj_import_onnx(module, compiler->registry, &onnx, graph),
+              "reading %s", source->path ? source->path : "the model");
+    if (external_files)
+        *external_files = onnx.external_files;
+    return TJ_OK;
+}
+
+static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
+                           const char **key)
+{
+    const char *cc;
+    tj_text text = {.arena = arena};
+    TJ_TRY(tj_cc_identity(arena, &cc));
+    tj_print(&text, "%s\n%s\n%s %s\n%s\n%s\n", tj_build_id, cc, is_text(source) ? "text" : "onnx",
+             tj_digest(arena, source->bytes), c->target->name,
+             tj_join(arena, &c->plugin_digests, " "));
+    for (const tj_attr *s = c->settings.at; s < c->settings.at + c->settings.count; s++)
+        tj_print(&text, "%s = %s\n", s->name, tj_attr_text(arena, s));
+    for (int i = 0; i < c->shapes.count; i++) {
+        tj_print(&text, "\n%s", tj_quoted(arena, c->shapes.at[i].input));
+        for (int axis = 0; axis < c->shapes.at[i].rank; axis++)
+            tj_print(&text, " %lld", (long long)c->shapes.at[i].dims[axis]);
+    }
+    *key = tj_digest(arena, tj_bytes_of(tj_string(&text)));
+    return TJ_OK;
+}
+
+static json_t *flows_applied(const tj_module *module)
+{
+    json_t *flows = json_array();
+    for (int i = 0; i < module->history.count; i++) {
+        const tj_flow_record *flow = &module->history.at[i];
+        json_t *passes = json_array();
+        for (int j = 0; j < flow->passes.count; j++)
+            json_array_append_new(passes, json_pack("{ss si}", "name", flow->passes.at[j].pass,
+                                                    "count", flow->passes.at[j].count));
+        json_array_append_new(flows, json_pack("{ss so}", "name", flow->flow, "passes", passes));
+    }
+    return flows;
+}
+
+static tj_status write_manifest(const trijet_compiler *c, const tj_module *module,
+                                const tj_product_files *product, const char *folder)
+{
+    tj_arena *arena = module->arena;
+    tj_bytes weights;
+    TJ_TRY(tj_read_file(arena, tj_path(arena, folder, tj_json_text(product->manifest, "weights")),
+                        &weights));
+    json_t *files = json_array();
+    for (int i = 0; i < product->files.count; i++)
+        json_array_append_new(files, json_string(product->files.at[i].name));
+    json_array_append_new(files, json_string(product->library)); /* last, so newest for make */
+    json_t *manifest = json_pack("{si ss ss ss so ss}", "format", TJ_FORMAT, "trijet",
+                                 TRIJET_VERSION, "target", c->target->name, "name",
+                                 tj_find_attr(c->settings.at, c->settings.count, "name")->text,
+                                 "files", files, "weights_hash", tj_digest(arena, weights));
+    char *text = NULL;
+    if (!json_object_update(tj_json_keep(arena, manifest), product->manifest)
+        && !json_object_set_new(manifest, "flows", flows_applied(module)))
+        text = json_dumps(manifest, JSON_INDENT(1));
+    if (!text)
+        return tj_fail(arena, "out of memory");
+    tj_defer(arena, free, text);
+    return tj_write_file(arena, tj_path(arena, folder, TJ_MANIFEST), 0666,
+                         (tj_bytes[]){tj_bytes_of(text), tj_bytes_of("\n")}, 2);
+}
+
+typedef struct {
+    const trijet_compiler *compiler;
+    const tj_source *source;
+    tj_arena *scratch;
+    tj_cache cache;     /* its path is null when it is not used */
+    const char *folder; /* to build in */
+    const char *entry;  /* of the cache, if the result belongs there */
+} build;
+
+static tj_status choose_entry(build *b, const tj_strings *external_files)
+{
+    const char *key = NULL;
+    TJ_TRY(cache_key(b->compiler, b->scratch, b->source, &key));
+    if (strcmp(key, b->cache.key) != 0)
+        return tj_fail(b->scratch, "the model was changed while it was being read");
+    return tj_cache_entry(b->scratch, &b->cache, external_files, &b->entry);
+}
+
+static tj_status compile(tj_arena *arena, void *argument)
+{
+    build *b = argument;
+    const trijet_compiler *c = b->compiler;
+    tj_graph *graph = NULL;
+    tj_strings external_files = {0};
+    tj_product_files product = {0};
+    tj_report(&c->progress, "reading", 0, 1);
+    TJ_TRY(tj_import(c, arena, b->source, &graph, &external_files));
+    TJ_TRY(b->cache.path ? choose_entry(b, &external_files) : TJ_OK);
+    tj_report(&c->progress, "optimizing", 0, 1);
+    TJ_TRY(tj_apply_flow(c->registry, graph, c->target->flow, TJ_REAPPLY_SINGLE));
+    tj_report(&c->progress, "generating", 0, 1);
+    TJ_TRY(c->target->write(graph, &product));
+    TJ_TRY(tj_cc_build(arena, &product, b->folder, &c->progress));
+    return write_manifest(c, graph->module, &product, b->folder);
+}
+
+static void go_without_cache(build *b, tj_status reason)
+{
+    tj_warn(b->compiler, tj_wrap(reason, "compiling without the cache")->message);
+    b->cache.path = NULL;
+}
+
+tj_status tj_build(const trijet_compiler *compiler, tj_arena *scratch, const tj_source *source,
+                   tj_arena *arena, tj_folder *folder)
+{
+    build b = {compiler, source, scratch, {.data_folder = data_folder(scratch, source)}};
+    tj_status trouble;
+    if (compiler->registry->changes == compiler->known_changes) {
+        TJ_TRY(cache_key(compiler, scratch, source, &b.cache.key));
+        if ((trouble = tj_cache_open(scratch, &b.cache)))
+            go_without_cache(&b, trouble);
+    }
+    if (b.cache.path && tj_cache_find(scratch, &b.cache, arena, folder))
+        return TJ_OK;
+    if (b.cache.path && (trouble = tj_temporary_folder(scratch, b.cache.path, &b.folder)))
+        go_without_cache(&b, trouble);
+    TJ_TRY(b.cache.path ? TJ_OK : tj_temporary_folder(scratch, NULL, &b.folder));
+    /* The compiler's memory goes back to the system before the model takes its own. */
+    trijet_error *error = tj_enter(NULL, compile, &b);
+    malloc_trim(0);
+    TJ_TRY(tj_status_of(scratch, error));
+    TJ_TRY(tj_folder_read(arena, b.folder, folder));
+    return b.entry ? tj_cache_store(scratch, &b.cache, b.entry, arena, folder) : TJ_OK;
+}

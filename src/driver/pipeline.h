@@ -1,0 +1,21 @@
+/* From a model's file to a built folder: import, the target's flow, the C compiler, the cache. */
+#ifndef TJ_DRIVER_PIPELINE_H
+#define TJ_DRIVER_PIPELINE_H
+
+#include "driver/compiler.h"
+#include "driver/folder.h"
+
+typedef struct {
+    const char *path; /* null for ONNX in memory */
+    tj_bytes bytes;
+} tj_source;
+
+tj_status tj_source_read(tj_arena *arena, const char *path, tj_source *source);
+/* The graph before any pass, in a module that has the compiler's settings. */
+tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
+                    tj_graph **graph, tj_strings *external_files);
+/* `folder` lives in `arena`; its files stay on disk at least until `scratch` is released. */
+tj_status tj_build(const trijet_compiler *compiler, tj_arena *scratch, const tj_source *source,
+                   tj_arena *arena, tj_folder *folder);
+
+#endif

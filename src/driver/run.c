@@ -1,0 +1,213 @@
+/* Running a model. A call that succeeds takes no lock and, once warm, allocates nothing. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver/error.h"
+#include "driver/model.h"
+
+enum { CACHE_LINE = 64 };
+
+/* All that one call needs to itself. The arrays follow it in memory. */
+typedef struct tj_seat {
+    atomic_bool taken;
+    struct tj_seat *next;
+    rt_workspace *workspace;
+    int64_t *sizes;
+    int64_t **shapes; /* of the outputs */
+    const void **inputs;
+    void **outputs;
+} seat;
+
+static seat *new_seat(const tj_signature *s)
+{
+    size_t numbers = (size_t)s->symbol_count + (size_t)s->output_count * TRIJET_MAX_RANK;
+    size_t pointers = (size_t)s->input_count + 2 * (size_t)s->output_count;
+    size_t size = sizeof(seat) + numbers * sizeof(int64_t) + pointers * sizeof(void *);
+    size = (size / CACHE_LINE + 1) * CACHE_LINE;
+    seat *new = aligned_alloc(CACHE_LINE, size);
+    if (!new)
+        return NULL;
+    memset(new, 0, size);
+    new->taken = true;
+    new->sizes = (int64_t *)(new + 1);
+    new->shapes = (int64_t **)(new->sizes + numbers);
+    new->outputs = (void **)(new->shapes + s->output_count);
+    new->inputs = (const void **)(new->outputs + s->output_count);
+    for (int i = 0; i < s->output_count; i++) {
+        new->shapes[i] = new->sizes + s->symbol_count + (size_t)i *TRIJET_MAX_RANK;
+        memcpy(new->shapes[i], s->outputs[i].dims, sizeof s->outputs[i].dims);
+    }
+    return new;
+}
+
+static seat *take_seat(trijet_model *model)
+{
+    for (seat *s = atomic_load_explicit(&model->seats, memory_order_acquire); s; s = s->next)
+        if (!atomic_load_explicit(&s->taken, memory_order_relaxed)
+            && !atomic_exchange_explicit(&s->taken, true, memory_order_acquire))
+            return s;
+    seat *new = new_seat(&model->signature);
+    while (new && !atomic_compare_exchange_weak(&model->seats, &new->next, new))
+        continue;
+    return new;
+}
+
+static void leave(seat *s)
+{
+    atomic_store_explicit(&s->taken, false, memory_order_release);
+}
+
+void tj_free_seats(trijet_model *model)
+{
+    for (seat *s = model->seats, *next; s; s = next) {
+        next = s->next;
+        if (s->workspace)
+            model->entry->workspace_free(s->workspace);
+        free(s);
+    }
+}
+
+typedef struct {
+    const char *role;
+    const trijet_port *port;
+    const trijet_array *array;
+    const char *symbol; /* that has another size, `size`, in the input `other` */
+    const char *other;
+    int64_t size;
+} mismatch;
+
+static tj_status describe(tj_arena *scratch, void *argument)
+{
+    const mismatch *m = argument;
+    const char *detail = "";
+    if (m->other)
+        detail = tj_format(scratch, ", where %s is %lld as in input \"%s\"", m->symbol,
+                           (long long)m->size, m->other);
+    else if (m->symbol)
+        detail = tj_format(scratch, ", where %s is from 0 to %d", m->symbol, INT32_MAX);
+    return tj_fail(scratch, "%s \"%s\" must be %s%s, but is %s", m->role, m->port->name,
+                   tj_port_text(scratch, m->port), detail, tj_array_text(scratch, m->array));
+}
+
+__attribute__((cold)) static trijet_error *refuse(mismatch m)
+{
+    return tj_enter(NULL, describe, &m);
+}
+
+static trijet_error *bind_inputs(const tj_signature *s, const trijet_array *inputs, int64_t *sizes)
+{
+    for (int i = 0; i < s->input_count; i++) {
+        const trijet_port *port = &s->inputs[i];
+        const trijet_array *array = &inputs[i];
+        if (array->dtype != port->dtype || array->rank != port->rank)
+            return refuse((mismatch){"input", port, array});
+        for (int axis = 0; axis < port->rank; axis++) {
+            int64_t size = array->dims[axis];
+            const char *name = port->dim_names[axis];
+            if (name ? size < 0 || size > INT32_MAX : size != port->dims[axis])
+                return refuse((mismatch){"input", port, array, name});
+            if (!name)
+                continue;
+            int symbol = s->symbol_at[i][axis];
+            tj_place first = s->first_uses[symbol];
+            sizes[symbol] = inputs[first.input].dims[first.axis];
+            if (size != sizes[symbol])
+                return refuse((mismatch){"input", port, array, name, s->inputs[first.input].name,
+                                         sizes[symbol]});
+        }
+    }
+    return NULL;
+}
+
+static trijet_error *error_of(const trijet_model *model, int code)
+{
+    return code ? tj_error("%s", model->entry->message(code)) : NULL;
+}
+
+static trijet_error *find_shapes(const trijet_model *model, const trijet_array *inputs, seat *s)
+{
+    trijet_error *error = bind_inputs(&model->signature, inputs, s->sizes);
+    if (error || !model->signature.outputs_vary)
+        return error;
+    return error_of(model, model->entry->output_shapes(s->sizes, s->shapes));
+}
+
+trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inputs,
+                                   trijet_array *outputs)
+{
+    seat *s = take_seat(model);
+    if (!s)
+        return tj_error("out of memory");
+    trijet_error *error = find_shapes(model, inputs, s);
+    for (int i = 0; i < model->signature.output_count && !error; i++) {
+        outputs[i].dtype = model->signature.outputs[i].dtype;
+        outputs[i].rank = model->signature.outputs[i].rank;
+        memcpy(outputs[i].dims, s->shapes[i], sizeof outputs[i].dims);
+    }
+    leave(s);
+    return error;
+}
+
+static bool has_shape(const trijet_array *array, const trijet_port *port, const int64_t *dims)
+{
+    bool same = array->dtype == port->dtype && array->rank == port->rank;
+    for (int axis = 0; axis < port->rank && same; axis++)
+        same = array->dims[axis] == dims[axis];
+    return same;
+}
+
+static trijet_error *collect_data(const tj_signature *signature, const trijet_array *inputs,
+                                  const trijet_array *outputs, seat *s)
+{
+    for (int i = 0; i < signature->input_count; i++)
+        if (!(s->inputs[i] = inputs[i].data) && trijet_array_bytes(&inputs[i]))
+            return tj_error("input \"%s\" has no data", signature->inputs[i].name);
+    for (int i = 0; i < signature->output_count; i++) {
+        const trijet_port *port = &signature->outputs[i];
+        if (!has_shape(&outputs[i], port, s->shapes[i])) {
+            trijet_port sized = {port->name, port->dtype, port->rank};
+            memcpy(sized.dims, s->shapes[i], sizeof sized.dims);
+            return refuse((mismatch){"output", &sized, &outputs[i]});
+        }
+        if (!(s->outputs[i] = outputs[i].data) && trijet_array_bytes(&outputs[i]))
+            return tj_error("output \"%s\" has no data", port->name);
+    }
+    return NULL;
+}
+
+static int launch(const trijet_model *model, seat *s, rt_observer observer, void *context)
+{
+    const rt_entry *entry = model->entry;
+    int code = s->workspace ? 0 : entry->workspace_new(model->weights, &s->workspace);
+    if (code) {
+        s->workspace = NULL;
+        return code;
+    }
+    if (observer)
+        entry->observe(s->workspace, observer, context);
+    code = entry->run(s->workspace, s->sizes, s->inputs, s->outputs);
+    if (observer)
+        entry->observe(s->workspace, NULL, NULL);
+    return code;
+}
+
+trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
+                              const trijet_array *outputs, rt_observer observer, void *context)
+{
+    seat *s = take_seat(model);
+    if (!s)
+        return tj_error("out of memory");
+    trijet_error *error = find_shapes(model, inputs, s);
+    if (!error)
+        error = collect_data(&model->signature, inputs, outputs, s);
+    if (!error)
+        error = error_of(model, launch(model, s, observer, context));
+    leave(s);
+    return error;
+}
+
+trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
+                         const trijet_array *outputs)
+{
+    return tj_run_observed(model, inputs, outputs, NULL, NULL);
+}

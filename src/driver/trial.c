@@ -1,0 +1,123 @@
+#include "driver/trial.h"
+
+#include <string.h>
+
+#include "driver/error.h"
+
+tj_trial tj_trial_new(tj_arena *arena, trijet_model *model)
+{
+    const tj_signature *s = &model->signature;
+    return (tj_trial){.arena = arena,
+                      .model = model,
+                      .input_tensors = TJ_NEW(arena, tj_tensor, s->input_count),
+                      .inputs = TJ_NEW(arena, trijet_array, s->input_count),
+                      .outputs = TJ_NEW(arena, trijet_array, s->output_count)};
+}
+
+/* Gives an array memory, and returns it as a tensor too. */
+static tj_status allocate(tj_arena *arena, trijet_array *array, tj_tensor *tensor)
+{
+    *tensor = (tj_tensor){.elem = TJ_ELEM(array->dtype), .rank = array->rank};
+    memcpy(tensor->dims, array->dims, sizeof array->dims);
+    TJ_TRY(tj_tensor_allocate(arena, tensor));
+    tj_keep_blob(arena, tensor->blob);
+    array->data = tensor->blob->data;
+    return TJ_OK;
+}
+
+static tj_status place_input(tj_trial *t, const tj_named_tensor *given)
+{
+    const tj_signature *s = &t->model->signature;
+    int i = 0;
+    if (given->name)
+        TJ_TRY(tj_status_of(t->arena, trijet_find_input(t->model, given->name, &i)));
+    else if (s->input_count != 1)
+        return tj_fail(t->arena, "it holds one array, and the model takes %d: use a .npz file",
+                       s->input_count);
+    if (t->inputs[i].data)
+        return tj_fail(t->arena, "it holds two arrays named \"%s\"", s->inputs[i].name);
+    const tj_tensor *tensor = &given->tensor;
+    t->input_tensors[i] = *tensor;
+    t->inputs[i] = (trijet_array){tensor->elem.kind, tensor->rank, .data = tensor->blob->data};
+    memcpy(t->inputs[i].dims, tensor->dims, sizeof tensor->dims);
+    return TJ_OK;
+}
+
+tj_status tj_trial_read(tj_trial *trial, const char *path)
+{
+    const tj_signature *s = &trial->model->signature;
+    tj_named_tensors given;
+    TJ_TRY(tj_numpy_read(trial->arena, path, &given));
+    for (int i = 0; i < given.count; i++)
+        TJ_TRY_IN(place_input(trial, &given.at[i]), "%s", path);
+    for (int i = 0; i < s->input_count; i++)
+        if (!trial->inputs[i].data)
+            return tj_fail(trial->arena, "%s: input \"%s\", %s, is missing", path,
+                           s->inputs[i].name, tj_port_text(trial->arena, &s->inputs[i]));
+    return TJ_OK;
+}
+
+/* Floats lie in [-1, 1). Other types get 0 or 1, which suit indices and masks alike. */
+static void fill_randomly(const tj_tensor *tensor, uint64_t seed)
+{
+    int64_t count = tj_tensor_count(tensor);
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t bits = tj_hash(&i, sizeof i, seed);
+        tj_cell cell = {.u = i == 0 || bits & 1}; /* no mask is all zeros */
+        if (tj_is_float(tensor->elem))
+            cell.f = (double)(bits >> 11) * 0x1p-52 - 1;
+        tj_store_cells(tensor->elem, tensor->blob->data, i, 1, 1, &cell);
+    }
+}
+
+static tj_status apply_shape(tj_trial *t, const tj_pinned_shape *shape, int64_t *sizes)
+{
+    const tj_signature *s = &t->model->signature;
+    int i;
+    TJ_TRY(tj_status_of(t->arena, trijet_find_input(t->model, shape->input, &i)));
+    t->inputs[i].rank = shape->rank;
+    memcpy(t->inputs[i].dims, shape->dims, sizeof shape->dims);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (s->inputs[i].dim_names[axis])
+            sizes[s->symbol_at[i][axis]] = shape->dims[axis];
+    return TJ_OK;
+}
+
+tj_status tj_trial_invent(tj_trial *trial, const tj_pinned_shape *shapes, int shape_count,
+                          int64_t open_size)
+{
+    const tj_signature *s = &trial->model->signature;
+    int64_t *sizes = TJ_NEW(trial->arena, int64_t, s->symbol_count);
+    for (int i = 0; i < s->symbol_count; i++)
+        sizes[i] = open_size;
+    for (int i = 0; i < s->input_count; i++) {
+        trial->inputs[i] = (trijet_array){s->inputs[i].dtype, s->inputs[i].rank};
+        memcpy(trial->inputs[i].dims, s->inputs[i].dims, sizeof s->inputs[i].dims);
+    }
+    for (int i = 0; i < shape_count; i++)
+        TJ_TRY(apply_shape(trial, &shapes[i], sizes));
+    for (int i = 0; i < s->input_count; i++) {
+        trijet_array *array = &trial->inputs[i];
+        for (int axis = 0; axis < array->rank; axis++)
+            if (array->dims[axis] < 0)
+                array->dims[axis] = sizes[s->symbol_at[i][axis]];
+        TJ_TRY_IN(allocate(trial->arena, array, &trial->input_tensors[i]), "input \"%s\"",
+                  s->inputs[i].name);
+        fill_randomly(&trial->input_tensors[i], (uint64_t)i);
+    }
+    return TJ_OK;
+}
+
+tj_status tj_trial_run(tj_trial *trial)
+{
+    tj_arena *arena = trial->arena;
+    const tj_signature *s = &trial->model->signature;
+    TJ_TRY(tj_status_of(arena, trijet_output_shapes(trial->model, trial->inputs, trial->outputs)));
+    for (int i = 0; i < s->output_count; i++) {
+        tj_named_tensor output = {s->outputs[i].name};
+        TJ_TRY_IN(allocate(arena, &trial->outputs[i], &output.tensor), "output \"%s\"",
+                  output.name);
+        TJ_PUSH(arena, trial->output_tensors, output);
+    }
+    return tj_status_of(arena, trijet_run(trial->model, trial->inputs, trial->outputs));
+}

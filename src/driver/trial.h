@@ -1,0 +1,54 @@
+/* One run of a model on tensors: what `run`, `bench` and `check` start from. */
+#ifndef TJ_DRIVER_TRIAL_H
+#define TJ_DRIVER_TRIAL_H
+
+#include "driver/model.h"
+#include "driver/numpy.h"
+#include "import/onnx/onnx.h"
+
+/* The tensors and the arrays share their memory, which the arena owns. */
+typedef struct {
+    tj_arena *arena;
+    trijet_model *model;
+    tj_tensor *input_tensors;
+    tj_named_tensors output_tensors;
+    trijet_array *inputs, *outputs;
+} tj_trial;
+
+tj_trial tj_trial_new(tj_arena *arena, trijet_model *model);
+/* Inputs from a .npz or .npy file. */
+tj_status tj_trial_read(tj_trial *trial, const char *path);
+/* Seeded inputs. A size that neither the model nor `shapes` gives is `open_size`. */
+tj_status tj_trial_invent(tj_trial *trial, const tj_pinned_shape *shapes, int shape_count,
+                          int64_t open_size);
+/* Makes the outputs and runs. */
+tj_status tj_trial_run(tj_trial *trial);
+
+/* Timing, for about `seconds`, a trial that has run. */
+
+typedef struct {
+    int run_count;
+    double *runs;    /* seconds, sorted */
+    double *kernels; /* the median seconds of each, in the manifest's order */
+} tj_timings;
+
+tj_status tj_trial_time(const tj_trial *trial, double seconds, tj_timings *timings);
+double tj_percentile(const tj_timings *timings, double percent);
+
+/* Comparing a trial that has run with the interpreter. */
+
+typedef struct {
+    double error; /* relative L2 for floats; for other types the share of elements that differ */
+    double limit;
+} tj_difference;
+
+typedef struct {
+    tj_difference *outputs;
+    bool agrees;
+    int kernel; /* the first whose result differs, or -1 if none is known to */
+    tj_difference kernel_difference;
+} tj_verdict;
+
+tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdict *verdict);
+
+#endif
