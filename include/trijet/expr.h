@@ -70,7 +70,8 @@ tj_expr tj_minus(tj_expr a, tj_expr b);
 tj_expr tj_times(tj_expr a, tj_expr b);
 tj_expr tj_offset(tj_expr a, int64_t amount);
 tj_expr tj_scaled(tj_expr a, int64_t scale);
-/* Floor division and its remainder, for a divisor that is not negative. Both give 0 for 0. */
+/* Floor division and its remainder. A divisor below 1 gives some number, and never a trap: n / n is
+ * 1 even for an empty tensor. */
 tj_expr tj_over(tj_expr a, tj_expr divisor);
 tj_expr tj_modulo(tj_expr a, tj_expr divisor);
 tj_expr tj_over_int(tj_expr a, int64_t divisor);

@@ -296,6 +296,7 @@ static tj_value *add_leaf(tj_builder *b, const tj_op *op, tj_type type)
 
 tj_value *tj_input(tj_builder *b, const char *name, tj_type type)
 {
+    tj_product(b->exprs, &type.shape); /* notices an overflow */
     tj_value *input = add_leaf(b, &tj_op_input, type);
     input->origin.tensor = name ? tj_format(b->arena, "%s", name) : NULL;
     TJ_PUSH(b->arena, b->graph->inputs, input);

@@ -174,7 +174,10 @@ tj_cell tj_convert(tj_cell cell, tj_elem from, tj_elem to)
 {
     if (to.kind == TJ_FIXED)
         return (tj_cell){.i = convert_to_fixed(cell, from, to)};
-    if (from.kind == TJ_FIXED) {
+    if (from.kind == TJ_FIXED && tj_is_integer(to)) {
+        tj_elem whole = {TJ_FIXED, 64, 64, .rounding = TJ_ROUND_TO_ZERO, .overflow = TJ_SATURATE};
+        cell.i = convert_to_fixed(cell, from, whole);
+    } else if (from.kind == TJ_FIXED) {
         cell.f = ldexp((double)cell.i, from.integer - from.width);
         from = TJ_ELEM(TJ_F64);
     }

@@ -8,6 +8,8 @@
 
 /* Bounds the recursion of a pull. */
 enum { MAX_LAZY_DEPTH = 16 };
+/* A symbol whose bind has not run yet. */
+enum { UNBOUND = -1 };
 
 /* Functions that run something borrow `in` and leave references in `out`, also when they fail. */
 static tj_status run_graph(tj_machine *m, const tj_graph *graph, tj_item *const *in, tj_item **out,
@@ -120,6 +122,11 @@ static tj_status run_loop(tj_machine *m, const tj_node *loop, tj_item *const *in
     return m->status;
 }
 
+static int64_t *bound_by(const tj_machine *m, const tj_node *bind)
+{
+    return &m->symbols[tj_attr_dims(bind, "symbol")->at[0]->number];
+}
+
 /* A buffer is an item whose blob is exchanged; blobs themselves never change. */
 static tj_status run_effect(tj_machine *m, const tj_node *node, tj_item *const *in, tj_item **out)
 {
@@ -131,7 +138,7 @@ static tj_status run_effect(tj_machine *m, const tj_node *node, tj_item *const *
         int64_t size = scalar_of(in[0]);
         if (size < 0 || size > TJ_MAX_SYMBOL)
             return m->status = tj_fail(m->arena, "%lld is not a valid size", (long long)size);
-        m->symbols[tj_attr_dims(node, "symbol")->at[0]->number] = size;
+        *bound_by(m, node) = size;
     } else {
         *out = tj_item_stored(m, &in[0]->tensor);
     }
@@ -190,11 +197,23 @@ static tj_status run_in_frame(tj_machine *m, const tj_node *node, frame *f,
     return m->status = node->layer ? tj_wrap(m->status, "node \"%s\"", node->layer) : m->status;
 }
 
+static bool awaits_a_bind(const tj_machine *m, tj_expr e)
+{
+    if (!e || !e->symbolic)
+        return false;
+    bool awaits = e->kind == TJ_EXPR_SYMBOL && m->symbols[e->number] == UNBOUND;
+    for (int i = 0; i < e->term_count; i++)
+        awaits |= awaits_a_bind(m, e->terms[i].factor);
+    return awaits || awaits_a_bind(m, e->a) || awaits_a_bind(m, e->b);
+}
+
 static tj_status run_checks(tj_machine *m, const tj_graph *graph)
 {
-    for (int i = 0; i < graph->checks.count; i++)
-        if (tj_evaluate(graph->checks.at[i].nonnegative, m->symbols) < 0)
-            return m->status = tj_fail(m->arena, "%s", graph->checks.at[i].message);
+    for (int i = 0; i < graph->checks.count; i++) {
+        tj_check check = graph->checks.at[i];
+        if (!awaits_a_bind(m, check.nonnegative) && tj_evaluate(check.nonnegative, m->symbols) < 0)
+            return m->status = tj_fail(m->arena, "%s", check.message);
+    }
     return TJ_OK;
 }
 
@@ -202,13 +221,12 @@ static tj_status run_graph(tj_machine *m, const tj_graph *graph, tj_item *const 
                            const tj_observer *observer)
 {
     int widest = 0;
-    bool binds = false;
     TJ_EACH_NODE(node, graph) {
         widest = (int)tj_max(widest, node->input_count);
-        binds |= node->op == &tj_op_bind;
+        if (node->op == &tj_op_bind)
+            *bound_by(m, node) = UNBOUND;
     }
-    /* Sizes from data are known only later; until then each read guards itself. */
-    TJ_TRY(binds ? TJ_OK : run_checks(m, graph));
+    TJ_TRY(run_checks(m, graph));
     frame f = {.items = new_array(m, graph->value_count + widest, sizeof(tj_item *)),
                .uses_left = new_array(m, graph->value_count, sizeof(int))};
     if (f.items && f.uses_left) {

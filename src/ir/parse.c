@@ -83,7 +83,7 @@ static tj_cell parse_number(parser *p, tj_elem elem)
     tj_cell cell = {0};
     char *end = (char *)p->at;
     errno = 0;
-    if (!peek(p))
+    if (!peek(p) || (elem.kind == TJ_U64 && peek(p) == '-'))
         end = (char *)p->at;
     else if (tj_is_float(elem))
         cell.f = strtod(p->at, &end);

@@ -154,7 +154,8 @@ static int pull_index(tj_machine *m, const tj_item *item, line *where, int count
     course c = follow(m, values->at[values->count > 1 ? position_of(&item->tensor, where).at : 0],
                       where, &count);
     for (int i = 0; i < count; i++)
-        cells[i].i = c.at + i * c.step;
+        cells[i] =
+            tj_convert((tj_cell){.i = c.at + i * c.step}, TJ_ELEM(TJ_I64), item->tensor.elem);
     return count;
 }
 

@@ -174,8 +174,10 @@ static tj_value *slice_body(tj_builder *b, const tj_node *node)
         tj_expr first = starts->at[i], top = tj_offset(tj_dim(x, i), -1);
         tj_expr last = tj_plus(first, tj_times(steps->at[i], tj_offset(shape->at[i], -1)));
         tj_expr room = tj_least(tj_least(first, last), tj_minus(top, tj_greatest(first, last)));
-        tj_require(b, tj_greatest(room, tj_scaled(shape->at[i], -1)),
-                   "the slice leaves axis %d, of size %s", i, tj_expr_text(tj_dim(x, i)));
+        tj_expr any = tj_plus(first, tj_times(steps->at[i], tj_axis(b->exprs, i, shape->at[i])));
+        if (!tj_proves_nonnegative(any) || !tj_proves_nonnegative(tj_minus(top, any)))
+            tj_require(b, tj_greatest(room, tj_scaled(shape->at[i], -1)),
+                       "the slice leaves axis %d, of size %s", i, tj_expr_text(tj_dim(x, i)));
         tj_dims_push(&index, tj_plus(first, tj_times(steps->at[i], tj_at(b, i))));
     }
     return tj_read(b, x, *shape, index);
