@@ -39,3 +39,6 @@ add_custom_command(
 add_library(trijet SHARED ${sources} embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
 target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+
+enable_testing()
+add_subdirectory(tests/c)
