@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
-project(trijet VERSION 0.1.0 LANGUAGES C)
+project(trijet LANGUAGES C)
+
+option(TRIJET_PYTHON "Build the Python extension, if Python and NumPy are there" ON)
+option(TRIJET_TESTS "Build the C tests" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo)
@@ -40,5 +43,10 @@ add_library(trijet SHARED ${sources} embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
 target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 
-enable_testing()
-add_subdirectory(tests/c)
+if(TRIJET_PYTHON AND cpu_sources)
+  add_subdirectory(python)
+endif()
+if(TRIJET_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,27 @@
+if(SKBUILD)
+  set(need REQUIRED)
+elseif(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+endif()
+find_package(Python 3.11 ${need} COMPONENTS Interpreter Development.Module NumPy)
+if(NOT Python_FOUND OR Python_NumPy_VERSION VERSION_LESS 2)
+  message(STATUS "Skipping the Python package: it needs Python 3.11 with its headers, and NumPy 2")
+  return()
+endif()
+
+add_library(python_core MODULE extension/call.c extension/module.c)
+target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(python_core PRIVATE trijet Python::NumPy)
+set_target_properties(python_core PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so
+                                             C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN/lib)
+
+if(SKBUILD)
+  set_target_properties(trijet_command PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS python_core DESTINATION trijet)
+  install(TARGETS trijet trijet_command DESTINATION trijet/lib)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION trijet)
+else()
+  # Beside the package's sources, so that PYTHONPATH=python is enough.
+  set_target_properties(python_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY
+                                               ${CMAKE_CURRENT_SOURCE_DIR}/trijet)
+endif()

@@ -1,0 +1,238 @@
+/* Calling a model. An array that is already as the model wants it costs a few comparisons. */
+#include "extension.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+/* Under these, a run is shorter than handing the GIL to another thread and getting it back. */
+enum { LITTLE_FLOPS = 200000, LITTLE_BYTES = 16384 };
+enum { PORTS_ON_STACK = 8 };
+
+static PyObject *dtype_of(const trijet_port *port)
+{
+    if (port->dtype == TRIJET_BF16) {
+        PyObject *provider = PyImport_ImportModule("ml_dtypes");
+        if (!provider)
+            return PyErr_Format(py_error, "\"%s\" is bfloat16, which needs: pip install ml_dtypes",
+                                port->name);
+        Py_DECREF(provider);
+    }
+    return PyObject_CallFunction((PyObject *)&PyArrayDescr_Type, "s",
+                                 trijet_dtype_name(port->dtype));
+}
+
+static bool keep_fixed_shapes(py_model *self, const trijet_port *outputs)
+{
+    for (int i = 0; i < self->output_count; i++)
+        for (int axis = 0; axis < outputs[i].rank; axis++)
+            if (outputs[i].dims[axis] < 0)
+                return true;
+    if (!(self->outputs = PyMem_Calloc((size_t)self->output_count, sizeof *self->outputs)))
+        return PyErr_NoMemory();
+    for (int i = 0; i < self->output_count; i++) {
+        self->outputs[i] = (trijet_array){outputs[i].dtype, outputs[i].rank};
+        memcpy(self->outputs[i].dims, outputs[i].dims, sizeof outputs[i].dims);
+    }
+    return true;
+}
+
+bool py_prepare_calls(py_model *self)
+{
+    if (PyArray_ImportNumPyAPI() < 0) /* only now, so that importing trijet stays quick */
+        return false;
+    const trijet_port *outputs = trijet_outputs(self->model, &self->output_count);
+    self->ports = trijet_inputs(self->model, &self->input_count);
+    self->has_little_work = trijet_flops(self->model) < LITTLE_FLOPS;
+    int inputs = self->input_count, ports = inputs + self->output_count;
+    if (!(self->names = PyMem_Calloc((size_t)inputs + (size_t)ports, sizeof(PyObject *))))
+        return PyErr_NoMemory();
+    self->dtypes = self->names + inputs;
+    for (int i = 0; i < inputs; i++)
+        if (!(self->names[i] = PyUnicode_InternFromString(self->ports[i].name)))
+            return false;
+    for (int i = 0; i < ports; i++)
+        if (!(self->dtypes[i] = dtype_of(i < inputs ? &self->ports[i] : &outputs[i - inputs])))
+            return false;
+    return keep_fixed_shapes(self, outputs);
+}
+
+void py_release_calls(py_model *self)
+{
+    for (int i = 0; self->names && i < 2 * self->input_count + self->output_count; i++)
+        Py_XDECREF(self->names[i]);
+    PyMem_Free(self->names);
+    PyMem_Free(self->outputs);
+}
+
+/* Returns a new reference. */
+static PyObject *as_input(const py_model *self, int i, PyObject *given)
+{
+    if (PyArray_CheckExact(given) && PyArray_ISCARRAY_RO((PyArrayObject *)given)
+        && (PyObject *)PyArray_DESCR((PyArrayObject *)given) == self->dtypes[i])
+        return Py_NewRef(given);
+    PyObject *arrays = PyImport_ImportModule("trijet._arrays");
+    PyObject *array = arrays ? PyObject_CallMethod(arrays, "as_input", "OOO", given,
+                                                   self->dtypes[i], self->names[i])
+                             : NULL;
+    Py_XDECREF(arrays);
+    return array;
+}
+
+static void describe(PyArrayObject *from, trijet_dtype dtype, trijet_array *array)
+{
+    array->dtype = dtype;
+    array->rank = PyArray_NDIM(from);
+    array->data = PyArray_DATA(from);
+    for (int axis = 0; axis < array->rank && axis < TRIJET_MAX_RANK; axis++)
+        array->dims[axis] = PyArray_DIM(from, axis);
+}
+
+static PyObject *new_output(PyObject *dtype, const trijet_array *shape)
+{
+    npy_intp dims[TRIJET_MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++)
+        dims[axis] = shape->dims[axis];
+    return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), shape->rank, dims,
+                                NULL, NULL, 0, NULL);
+}
+
+/* Both lists have the inputs, then the outputs. The first `held` objects are owned. */
+typedef struct {
+    PyObject **objects;
+    trijet_array *arrays;
+    int held;
+} frame;
+
+static bool execute(py_model *self, frame *f)
+{
+    int inputs = self->input_count;
+    trijet_array *outputs = f->arrays + inputs;
+    trijet_error *error =
+        self->outputs ? NULL : trijet_output_shapes(self->model, f->arrays, outputs);
+    if (error)
+        return py_raise(error);
+    for (int i = 0; i < self->output_count; i++, f->held++) {
+        const trijet_array *shape = self->outputs ? &self->outputs[i] : &outputs[i];
+        if (!(f->objects[f->held] = new_output(self->dtypes[f->held], shape)))
+            return false;
+        describe((PyArrayObject *)f->objects[f->held], shape->dtype, &outputs[i]);
+    }
+    bool is_short = self->has_little_work;
+    for (int i = 0; i < f->held && is_short; i++)
+        is_short = trijet_array_bytes(&f->arrays[i]) < LITTLE_BYTES;
+    PyThreadState *paused = is_short ? NULL : PyEval_SaveThread();
+    error = trijet_run(self->model, f->arrays, outputs);
+    if (paused)
+        PyEval_RestoreThread(paused);
+    return !error || py_raise(error);
+}
+
+/* Names the first key that is no input, or else the first input that is no key. */
+static PyObject *refuse_names(const py_model *self, PyObject *feeds)
+{
+    PyObject *key;
+    int index;
+    for (Py_ssize_t at = 0, size; PyDict_Next(feeds, &at, &key, NULL);) {
+        const char *name = PyUnicode_Check(key) ? PyUnicode_AsUTF8AndSize(key, &size) : NULL;
+        if (!name || strlen(name) != (size_t)size) {
+            PyErr_Clear();
+            return PyErr_Format(py_error, "%R is not the name of an input", key);
+        }
+        trijet_error *error = trijet_find_input(self->model, name, &index);
+        if (error)
+            return py_raise(error);
+    }
+    for (int i = 0; i < self->input_count; i++)
+        if (!PyDict_GetItem(feeds, self->names[i]))
+            return PyErr_Format(py_error, "input \"%U\" is missing", self->names[i]);
+    return PyErr_Format(py_error, "two keys name one input");
+}
+
+static bool gather_inputs(const py_model *self, PyObject *given, bool by_name, frame *f)
+{
+    for (int i = 0; i < self->input_count; i++, f->held++) {
+        PyObject *value =
+            by_name ? PyDict_GetItemWithError(given, self->names[i]) : PyTuple_GetItem(given, i);
+        if (!value)
+            return !PyErr_Occurred() && refuse_names(self, given);
+        if (!(f->objects[i] = as_input(self, i, value)))
+            return false;
+    }
+    /* Converting one input may run code that changes another, so none was measured before. */
+    for (int i = 0; i < self->input_count; i++)
+        describe((PyArrayObject *)f->objects[i], self->ports[i].dtype, &f->arrays[i]);
+    return true;
+}
+
+static PyObject *results(const py_model *self, const frame *f, bool unwrap)
+{
+    PyObject **outputs = f->objects + self->input_count;
+    if (unwrap && self->output_count == 1)
+        return Py_NewRef(*outputs);
+    PyObject *list = PyList_New(self->output_count);
+    for (int i = 0; list && i < self->output_count; i++)
+        PyList_SetItem(list, i, Py_NewRef(outputs[i]));
+    return list;
+}
+
+/* `given` is a dict or a tuple. */
+static PyObject *invoke(py_model *self, PyObject *given, bool by_name, bool unwrap)
+{
+    if (by_name && PyDict_Size(given) != self->input_count)
+        return refuse_names(self, given);
+    PyObject *objects[PORTS_ON_STACK], *result = NULL;
+    trijet_array arrays[PORTS_ON_STACK];
+    frame f = {objects, arrays};
+    size_t ports = (size_t)self->input_count + (size_t)self->output_count;
+    if (ports > PORTS_ON_STACK) {
+        if (!(f.arrays = PyMem_Malloc(ports * (sizeof(trijet_array) + sizeof(PyObject *)))))
+            return PyErr_NoMemory();
+        f.objects = (PyObject **)(f.arrays + ports);
+    }
+    if (gather_inputs(self, given, by_name, &f) && execute(self, &f))
+        result = results(self, &f, unwrap);
+    for (int i = 0; i < f.held; i++)
+        Py_DECREF(f.objects[i]);
+    if (f.arrays != arrays)
+        PyMem_Free(f.arrays);
+    return result;
+}
+
+/* Copies a mapping, and adds values for the first inputs. */
+static PyObject *invoke_merged(py_model *self, PyObject *mapping, PyObject *first, bool unwrap)
+{
+    PyObject *feeds = PyDict_New(), *result = NULL;
+    bool merged = feeds && PyDict_Merge(feeds, mapping, 1) == 0;
+    for (Py_ssize_t i = 0; merged && first && i < PyTuple_Size(first); i++)
+        merged = PyDict_GetItem(feeds, self->names[i])
+                     ? PyErr_Format(py_error, "input \"%U\" is given twice", self->names[i]) != NULL
+                     : PyDict_SetItem(feeds, self->names[i], PyTuple_GetItem(first, i)) == 0;
+    if (merged)
+        result = invoke(self, feeds, true, unwrap);
+    Py_XDECREF(feeds);
+    return result;
+}
+
+PyObject *py_run(PyObject *self, PyObject *feeds)
+{
+    if (PyDict_CheckExact(feeds))
+        return invoke((py_model *)self, feeds, true, false);
+    if (!PyObject_HasAttrString(feeds, "keys"))
+        return PyErr_Format(py_error, "run takes a mapping from input names to arrays, not %R",
+                            Py_TYPE(feeds));
+    return invoke_merged((py_model *)self, feeds, NULL, false);
+}
+
+PyObject *py_call(PyObject *self, PyObject *arguments, PyObject *keywords)
+{
+    py_model *model = (py_model *)self;
+    Py_ssize_t count = PyTuple_Size(arguments);
+    if (count > model->input_count)
+        return PyErr_Format(py_error, "%zd inputs were given, and the model takes %d", count,
+                            model->input_count);
+    if (keywords)
+        return invoke_merged(model, keywords, arguments, true);
+    if (count < model->input_count)
+        return PyErr_Format(py_error, "input \"%U\" is missing", model->names[count]);
+    return invoke(model, arguments, false, true);
+}

@@ -1,0 +1,89 @@
+"""A built model. Running it is the extension's job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from trijet import _core
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Path = str | os.PathLike[str]
+
+
+class Port(NamedTuple):
+    """An input or an output. A size that is known only in a run is a string."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: np.dtype[Any]
+
+
+def encoded_path(path: Path) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path) or path == "":
+        raise _core.Error(f"{path!r} is not a path")
+    return os.fsencode(path)
+
+
+class Model(_core.Model):
+    """Call it with its inputs in order, or `run` it on a dict. Threads may share it."""
+
+    def __new__(cls, *arguments: object) -> NoReturn:
+        raise _core.Error("a Model comes from trijet.compile or trijet.load")
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        return self._ports("inputs", 0)
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        return self._ports("outputs", len(self.inputs))
+
+    def explain(self) -> dict[str, Any]:
+        """The flows applied, and the kernels with their types and costs."""
+        import json
+
+        return dict(json.loads(self._manifest()))
+
+    def save(self, folder: Path) -> None:
+        """Write the standalone folder, which `trijet.load` reads."""
+        self._save(encoded_path(folder))
+
+    def _ports(self, side: str, first: int) -> list[Port]:
+        pairs = zip(self.explain()[side], self._dtypes()[first:], strict=False)
+        return [Port(port["name"], tuple(port["shape"]), dtype) for port, dtype in pairs]
+
+    def __repr__(self) -> str:
+        def text(ports: list[Port]) -> str:
+            return ", ".join(f"{p.name!r}: {p.dtype}{list(p.shape)}" for p in ports)
+
+        return f"<trijet.Model ({text(self.inputs)}) -> ({text(self.outputs)})>"
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[dict[str, bytes]]]:
+        import pathlib
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(folder)
+            files = {file.name: file.read_bytes() for file in pathlib.Path(folder).iterdir()}
+        return from_files, (files,)
+
+
+def load(folder: Path) -> Model:
+    """Load a saved model. It holds code that is run, so it must come from someone you trust."""
+    return Model._load(encoded_path(folder))
+
+
+def from_files(files: dict[str, bytes]) -> Model:
+    """Stored pickles name this function."""
+    import pathlib
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, contents in files.items():
+            pathlib.Path(folder, os.path.basename(name)).write_bytes(contents)
+        return load(folder)
