@@ -30,4 +30,4 @@ def as_input(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     if array.dtype != dtype and array.dtype != dtype.newbyteorder():
         found = type(given).__name__ if array.dtype == object else array.dtype.name
         raise Error(f'input "{name}" must be {dtype.name}, but is {found}')
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ["C", "A"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trijet import _core
 
@@ -32,7 +32,7 @@ def encoded_path(path: Path) -> bytes:
 class Model(_core.Model):
     """Call it with its inputs in order, or `run` it on a dict. Threads may share it."""
 
-    def __new__(cls, *arguments: object) -> NoReturn:
+    def __new__(cls, *arguments: object) -> Model:
         raise _core.Error("a Model comes from trijet.compile or trijet.load")
 
     @cached_property

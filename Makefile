@@ -1,0 +1,44 @@
+# Shortcuts around CMake. On Debian and Ubuntu, each first installs what it lacks.
+
+BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev \
+	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libcmocka-dev
+TEST_PACKAGES = python3-dev python3-venv
+LINT_PACKAGES = clang-format clang-tidy
+PYTHON ?= python3
+VENV_PYTHON = $(CURDIR)/.venv/bin/python
+CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
+
+.PHONY: all demo test test-tools lint-tools clean
+.NOTPARALLEL:
+
+all:
+	@cmake/install-packages.sh $(BUILD_PACKAGES)
+	$(CONFIGURE)
+	cmake --build build
+
+demo:
+	@cmake/install-packages.sh $(BUILD_PACKAGES)
+	$(CONFIGURE)
+	cmake --build build --target trijet_command digits_demo
+	build/digits_demo examples/digits/digits.onnx examples/digits/samples.txt
+
+test: test-tools
+	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
+	cmake --build build
+	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
+	"$(VENV_PYTHON)" -m pytest -q
+
+test-tools:
+	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"The tests need Python 3.11 or later: make test PYTHON=python3.11")'
+	@test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
+		'numpy>=2' onnx onnxruntime pytest hypothesis
+
+lint-tools: test-tools
+	@cmake/install-packages.sh $(LINT_PACKAGES)
+	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check ruff mypy
+
+clean:
+	rm -rf build python/trijet/_core.abi3.so
