@@ -3,10 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "trijet/base.h"
 
-enum { ALIGNMENT = 16, SMALLEST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
+enum { ALIGNMENT = 16, SMALLEST_CHUNK = 4096, HUGE_PAGE = 1 << 21, LARGEST_CHUNK = 1 << 25 };
 
 struct tj_chunk {
     struct tj_chunk *next;
@@ -33,6 +34,10 @@ static void add_chunk(tj_arena *arena, size_t needed)
         longjmp(*arena->on_exhausted, 1);
     if (!chunk)
         abort();
+    if (size >= 2 * (size_t)HUGE_PAGE) { /* page faults would take half the time of a large graph */
+        size_t skipped = -(uintptr_t)chunk % HUGE_PAGE;
+        madvise((char *)chunk + skipped, size - skipped, MADV_HUGEPAGE);
+    }
     chunk->next = arena->chunks;
     chunk->size = size;
     arena->chunks = chunk;

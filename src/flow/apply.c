@@ -16,6 +16,8 @@ enum {
     SPARE_REWRITES = 100000,
     /* Passes that applied within this many rewrites of that point are blamed. */
     RECENT = 64,
+    /* Each pass walks the whole log, and in a large graph each node is a cache miss. */
+    LOOK_AHEAD = 16,
 };
 
 typedef struct {
@@ -31,6 +33,7 @@ typedef struct {
     TJ_VEC(lane) lanes;
     struct tj_edit_log log;
     int64_t rewrites, budget;
+    int64_t sorted_at; /* the number of rewrites when the graph was last sorted */
 } driver;
 
 static bool is_within(const tj_node *node, const tj_graph *root)
@@ -77,16 +80,25 @@ static tj_status transform(driver *d, lane *l, tj_node *node)
     return d->log.generation > MAX_GENERATION || d->rewrites > d->budget ? report_loop(d) : TJ_OK;
 }
 
+static tj_status sort(driver *d)
+{
+    bool is_sorted = d->sorted_at == d->rewrites;
+    d->sorted_at = d->rewrites;
+    return is_sorted ? TJ_OK : tj_sort(d->graph);
+}
+
 static tj_status step(driver *d, lane *l)
 {
     const tj_pass *pass = d->graph->module->pass = l->pass;
     if (pass->transform_graph) {
         l->is_due = false;
-        TJ_TRY(tj_sort(d->graph));
+        TJ_TRY(sort(d));
         return transform(d, l, NULL);
     }
     for (int64_t rewrites = d->rewrites;
          rewrites == d->rewrites && l->cursor < d->log.touched.count;) {
+        if (l->cursor + LOOK_AHEAD < d->log.touched.count)
+            __builtin_prefetch(d->log.touched.at[l->cursor + LOOK_AHEAD]);
         tj_node *node = d->log.touched.at[l->cursor++];
         d->log.read_to = (int)tj_max(d->log.read_to, l->cursor);
         if ((!pass->root || node->op == pass->root) && is_within(node, d->graph)
@@ -106,7 +118,7 @@ static lane *next_lane(const driver *d)
 
 static tj_status sweep(driver *d, bool is_first)
 {
-    TJ_TRY(tj_sort(d->graph));
+    TJ_TRY(sort(d));
     d->log.touched = tj_all_nodes(d->graph);
     d->log.read_to = 0;
     for (int i = 0; i < d->log.touched.count; i++) {
@@ -138,7 +150,7 @@ static tj_status run_passes(const tj_registry *registry, tj_graph *graph, const 
                             const tj_strings *passes)
 {
     tj_module *module = graph->module;
-    driver d = {.graph = graph, .arena = module->arena};
+    driver d = {.graph = graph, .arena = module->arena, .sorted_at = -1};
     for (int i = 0; i < passes->count; i++) {
         TJ_PUSH(d.arena, d.lanes, (lane){.pass = tj_find_pass(registry, passes->at[i])});
         if (!d.lanes.at[i].pass)
