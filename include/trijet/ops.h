@@ -25,6 +25,27 @@ tj_dims tj_inverse_order(const tj_dims *order);
 /* `count` times the same number. */
 tj_dims tj_repeated(tj_builder *b, int64_t value, int count);
 
+/* Idioms. Axes here are not negative. */
+
+/* fn(x, number), with the number in x's type. */
+tj_value *tj_with_number(tj_builder *b, tj_fn fn, tj_value *x, double number);
+/* A 16-bit float as f32; anything else as it is. */
+tj_value *tj_widen(tj_builder *b, tj_value *x);
+tj_value *tj_size_scalar(tj_builder *b, tj_expr size, tj_elem elem);
+/* The index of a read that moves nothing. */
+tj_dims tj_own_index(tj_builder *b, int rank);
+/* A vector, or the i64 numbers 0, 1, ..., shaped to broadcast along one axis of x. */
+tj_value *tj_along(tj_builder *b, tj_value *vector, const tj_value *x, int axis);
+tj_value *tj_positions(tj_builder *b, const tj_value *x, int axis);
+tj_value *tj_flip(tj_builder *b, tj_value *x, int axis);
+tj_value *tj_pad_axis(tj_builder *b, tj_value *x, int axis, tj_expr before, tj_expr after,
+                      double fill);
+tj_value *tj_split_axis(tj_builder *b, tj_value *x, int axis, tj_expr outer, tj_expr inner);
+/* Makes one axis of those in [begin, end). */
+tj_value *tj_merge_axes(tj_builder *b, tj_value *x, int begin, int end);
+/* A bit for each axis of x from `first` on. */
+unsigned tj_axes_from(const tj_value *x, int first);
+
 /* Products. */
 
 extern const tj_op tj_op_contract, tj_op_matmul, tj_op_dense;
@@ -42,7 +63,48 @@ extern const tj_op tj_op_conv, tj_op_conv_transpose, tj_op_max_pool, tj_op_avg_p
 
 /* Normalization. */
 
-extern const tj_op tj_op_batchnorm;
+extern const tj_op tj_op_batchnorm, tj_op_layernorm, tj_op_rmsnorm, tj_op_instancenorm,
+    tj_op_groupnorm, tj_op_response_norm;
 enum { TJ_BN_X, TJ_BN_GAMMA, TJ_BN_BETA, TJ_BN_MEAN, TJ_BN_VAR };
+
+/* Activations. */
+
+extern const tj_op tj_op_relu, tj_op_leaky_relu, tj_op_prelu, tj_op_thresholded_relu, tj_op_clamp,
+    tj_op_sigmoid, tj_op_silu, tj_op_gelu, tj_op_hard_sigmoid, tj_op_hard_swish, tj_op_softplus,
+    tj_op_softsign, tj_op_mish, tj_op_elu, tj_op_celu, tj_op_selu;
+
+tj_value *tj_clamp(tj_builder *b, tj_value *x, double low, double high);
+
+/* Statistics along axes. A reduced axis stays, at length 1. */
+
+extern const tj_op tj_op_mean, tj_op_softmax, tj_op_log_softmax, tj_op_argmax, tj_op_argmin,
+    tj_op_cumsum, tj_op_cumprod;
+
+tj_value *tj_mean(tj_builder *b, tj_value *x, unsigned axes);
+
+/* Resampling. Element i of an interpolation lies at (i * step + offset) / divisor in its operand;
+ * the attribute "source" lists those three. */
+
+extern const tj_op tj_op_interpolate, tj_op_patchify, tj_op_unpatchify;
+
+/* Quantization. The scale and the zero point broadcast. */
+
+extern const tj_op tj_op_quantize, tj_op_dequantize;
+
+/* Recurrent layers, in one direction, on [steps, batch, features]. The weights are [features or
+ * hidden, gates * hidden], with the gates in the order i o f c (lstm) or z r h (gru). The results
+ * are the hidden state of every step, the last one, and an lstm's last cell state. */
+
+extern const tj_op tj_op_rnn, tj_op_gru, tj_op_lstm;
+enum {
+    TJ_RNN_X,
+    TJ_RNN_W,
+    TJ_RNN_R,
+    TJ_RNN_BIAS,
+    TJ_RNN_HIDDEN,
+    /* An lstm's cell state, or the bias of a gru's recurrent h gate; an rnn has no such operand.
+     * Optional ones follow: the length of each sequence, and an lstm's peepholes. */
+    TJ_RNN_EXTRA,
+};
 
 #endif

@@ -5,8 +5,15 @@
 #include "trijet/flow.h"
 #include "trijet/ops.h"
 
-extern const tj_op *const tj_shape_ops[], *const tj_product_ops[], *const tj_window_ops[],
-                                                                       *const tj_norm_ops[];
+extern const tj_op *const tj_shape_ops[];
+extern const tj_op *const tj_product_ops[];
+extern const tj_op *const tj_window_ops[];
+extern const tj_op *const tj_norm_ops[];
+extern const tj_op *const tj_activation_ops[];
+extern const tj_op *const tj_statistics_ops[];
+extern const tj_op *const tj_resample_ops[];
+extern const tj_op *const tj_quantize_ops[];
+extern const tj_op *const tj_recurrent_ops[];
 
 tj_status tj_register_ops(tj_registry *registry);
 

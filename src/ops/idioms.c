@@ -1,0 +1,90 @@
+/* Short phrases that many bodies and importers share. */
+#include "trijet/ops.h"
+
+tj_value *tj_with_number(tj_builder *b, tj_fn fn, tj_value *x, double number)
+{
+    return tj_map2(b, fn, x, tj_like(b, x, number));
+}
+
+tj_value *tj_widen(tj_builder *b, tj_value *x)
+{
+    bool is_half = x->type.elem.kind == TJ_F16 || x->type.elem.kind == TJ_BF16;
+    return is_half ? tj_cast(b, x, TJ_ELEM(TJ_F32)) : x;
+}
+
+tj_dims tj_own_index(tj_builder *b, int rank)
+{
+    tj_dims index = {0};
+    for (int i = 0; i < rank; i++)
+        tj_dims_push(&index, tj_at(b, i));
+    return index;
+}
+
+static tj_dims column(tj_builder *b, const tj_value *x, int axis)
+{
+    tj_dims shape = TJ_DIMS(tj_dim(x, axis));
+    for (int i = axis + 1; i < tj_rank(x); i++)
+        tj_dims_push(&shape, tj_number(b->exprs, 1));
+    return shape;
+}
+
+tj_value *tj_along(tj_builder *b, tj_value *vector, const tj_value *x, int axis)
+{
+    return tj_reshape(b, vector, column(b, x, axis));
+}
+
+tj_value *tj_positions(tj_builder *b, const tj_value *x, int axis)
+{
+    return tj_index(b, column(b, x, axis), tj_at(b, 0));
+}
+
+tj_value *tj_size_scalar(tj_builder *b, tj_expr size, tj_elem elem)
+{
+    return tj_cast(b, tj_index(b, (tj_dims){0}, size), elem);
+}
+
+tj_value *tj_flip(tj_builder *b, tj_value *x, int axis)
+{
+    tj_dims starts = tj_repeated(b, 0, tj_rank(x)), steps = tj_repeated(b, 1, tj_rank(x));
+    starts.at[axis] = tj_offset(tj_dim(x, axis), -1);
+    steps.at[axis] = tj_number(b->exprs, -1);
+    return TJ_APPLY(b, &tj_op_slice, TJ_IN(x),
+                    TJ_WITH(TJ_LIST("starts", starts), TJ_LIST("steps", steps),
+                            TJ_LIST("shape", *tj_shape(x))));
+}
+
+tj_value *tj_pad_axis(tj_builder *b, tj_value *x, int axis, tj_expr before, tj_expr after,
+                      double fill)
+{
+    tj_dims befores = tj_repeated(b, 0, tj_rank(x)), afters = befores;
+    befores.at[axis] = before;
+    afters.at[axis] = after;
+    return TJ_APPLY(
+        b, &tj_op_pad, TJ_IN(x),
+        TJ_WITH(TJ_LIST("before", befores), TJ_LIST("after", afters), TJ_FLOAT("fill", fill)));
+}
+
+tj_value *tj_split_axis(tj_builder *b, tj_value *x, int axis, tj_expr outer, tj_expr inner)
+{
+    tj_dims shape = tj_dims_range(tj_shape(x), 0, axis);
+    tj_dims_push(&shape, outer);
+    tj_dims_push(&shape, inner);
+    for (int i = axis + 1; i < tj_rank(x); i++)
+        tj_dims_push(&shape, tj_dim(x, i));
+    return tj_reshape(b, x, shape);
+}
+
+tj_value *tj_merge_axes(tj_builder *b, tj_value *x, int begin, int end)
+{
+    tj_dims shape = tj_dims_range(tj_shape(x), 0, begin),
+            merged = tj_dims_range(tj_shape(x), begin, end);
+    tj_dims_push(&shape, tj_product(b->exprs, &merged));
+    for (int i = end; i < tj_rank(x); i++)
+        tj_dims_push(&shape, tj_dim(x, i));
+    return tj_reshape(b, x, shape);
+}
+
+unsigned tj_axes_from(const tj_value *x, int first)
+{
+    return ((1U << tj_rank(x)) - 1) >> first << first;
+}

@@ -1,0 +1,136 @@
+/* Operators that look along whole axes. Reduced axes stay, at length 1. */
+#include "ops/families.h"
+
+#define ALONG_AN_AXIS(spelling, text)                                                    \
+    .name = #spelling, .summary = (text), .input_count = 1, .traits = TJ_ANY_AXIS_ORDER, \
+    .body = spelling##_body
+#define AXIS                                          \
+    {                                                 \
+        .name = "axis", .kind = TJ_ATTR_AXIS, .i = -1 \
+    }
+
+static tj_value *mean_body(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = tj_widen(b, node->in[0]);
+    const tj_dims *axes = tj_attr_dims(node, "axes");
+    tj_expr count = tj_number(b->exprs, 1);
+    for (int i = 0; i < axes->count; i++)
+        count = tj_times(count, tj_dim(x, (int)axes->at[i]->number));
+    /* Neither the sum nor the count need fit a narrow integer. */
+    if (tj_is_integer(x->type.elem) && tj_elem_size(x->type.elem) < 8)
+        x = tj_cast(b, x, TJ_ELEM(TJ_I64));
+    tj_value *sum = tj_reduce(b, TJ_ADD, x, tj_attr_axes(node, "axes"));
+    return tj_cast(b, tj_div(b, sum, tj_size_scalar(b, count, x->type.elem)),
+                   node->in[0]->type.elem);
+}
+
+const tj_op tj_op_mean = {ALONG_AN_AXIS(mean, "The mean over axes, which stay at length 1."),
+                          TJ_SCHEMA({.name = "axes", .kind = TJ_ATTR_AXES})};
+
+tj_value *tj_mean(tj_builder *b, tj_value *x, unsigned axes)
+{
+    return TJ_APPLY(b, &tj_op_mean, TJ_IN(x), TJ_WITH(TJ_LIST("axes", tj_axes_list(b, axes))));
+}
+
+/* Subtracting the maximum cancels in a softmax, and keeps exp finite. */
+static tj_value *below_peak(tj_builder *b, const tj_node *node, unsigned axis)
+{
+    tj_value *x = tj_widen(b, node->in[0]);
+    return tj_sub(b, x, tj_reduce(b, TJ_MAX, x, axis));
+}
+
+static tj_value *softmax_body(tj_builder *b, const tj_node *node)
+{
+    unsigned axis = 1U << tj_attr_axis(node, "axis");
+    tj_value *e = tj_map(b, TJ_EXP, below_peak(b, node, axis));
+    return tj_cast(b, tj_div(b, e, tj_reduce(b, TJ_ADD, e, axis)), node->in[0]->type.elem);
+}
+
+const tj_op tj_op_softmax = {
+    ALONG_AN_AXIS(softmax, "Exponentials, scaled to sum to 1 along an axis."), TJ_SCHEMA(AXIS)};
+
+static tj_value *log_softmax_body(tj_builder *b, const tj_node *node)
+{
+    unsigned axis = 1U << tj_attr_axis(node, "axis");
+    tj_value *x = below_peak(b, node, axis);
+    tj_value *sum = tj_reduce(b, TJ_ADD, tj_map(b, TJ_EXP, x), axis);
+    return tj_cast(b, tj_sub(b, x, tj_map(b, TJ_LOG, sum)), node->in[0]->type.elem);
+}
+
+const tj_op tj_op_log_softmax = {ALONG_AN_AXIS(log_softmax, "The logarithm of a softmax."),
+                                 TJ_SCHEMA(AXIS)};
+
+/* As in NumPy, a NaN beats every number. */
+static tj_value *position_of_extreme(tj_builder *b, const tj_node *node, tj_fn fn)
+{
+    tj_value *x = node->in[0];
+    int axis = tj_attr_axis(node, "axis");
+    bool last = tj_attr_int(node, "last");
+    tj_require(b, tj_offset(tj_dim(x, axis), -1), "an empty axis has no extreme");
+    tj_value *hit = tj_map2(b, TJ_EQUAL, x, tj_reduce(b, fn, x, 1U << axis));
+    if (tj_is_float(x->type.elem))
+        hit = tj_map2(b, TJ_OR, hit, tj_map(b, TJ_IS_NAN, x));
+    tj_value *positions = tj_positions(b, x, axis);
+    tj_value *miss = tj_index(b, (tj_dims){0}, last ? tj_number(b->exprs, 0) : tj_dim(x, axis));
+    return tj_reduce(b, last ? TJ_MAX : TJ_MIN, tj_select(b, hit, positions, miss), 1U << axis);
+}
+
+static tj_value *argmax_body(tj_builder *b, const tj_node *node)
+{
+    return position_of_extreme(b, node, TJ_MAX);
+}
+
+const tj_op tj_op_argmax = {
+    ALONG_AN_AXIS(argmax, "The first, or last, position of the maximum along an axis."),
+    TJ_SCHEMA(AXIS, {.name = "last", .kind = TJ_ATTR_INT})};
+
+static tj_value *argmin_body(tj_builder *b, const tj_node *node)
+{
+    return position_of_extreme(b, node, TJ_MIN);
+}
+
+const tj_op tj_op_argmin = {
+    ALONG_AN_AXIS(argmin, "The first, or last, position of the minimum along an axis."),
+    TJ_SCHEMA(AXIS, {.name = "last", .kind = TJ_ATTR_INT})};
+
+static tj_value *running(tj_builder *b, const tj_node *node, tj_fn fn)
+{
+    int axis = tj_attr_axis(node, "axis");
+    tj_value *x = tj_widen(b, node->in[0]);
+    tj_dims row = *tj_shape(x);
+    row.at[axis] = tj_number(b->exprs, 1);
+    tj_value *start = tj_squeeze(b, tj_broadcast(b, tj_like(b, x, fn == TJ_MUL), row), 1U << axis);
+
+    tj_builder loop = tj_begin_region(b);
+    tj_value *step = tj_input(&loop, NULL, (tj_type){.elem = TJ_ELEM(TJ_I64)});
+    tj_value *total = tj_input(&loop, NULL, start->type);
+    total = tj_map2(&loop, fn, total, tj_gather(&loop, tj_input(&loop, NULL, x->type), step, axis));
+    tj_graph *region = tj_end_region(b, &loop, (tj_value *[]){total, total}, 2);
+
+    tj_value *results[2];
+    tj_apply_all(
+        b, &tj_op_scan,
+        (tj_args){TJ_IN(start, x), .regions = &region,
+                  TJ_WITH(TJ_LIST("steps", TJ_DIMS(tj_dim(x, axis))), TJ_INT("carried", 1))},
+        results, 2);
+    return tj_cast(b, tj_move_axis(b, results[1], 0, axis), node->in[0]->type.elem);
+}
+
+static tj_value *cumsum_body(tj_builder *b, const tj_node *node)
+{
+    return running(b, node, TJ_ADD);
+}
+
+const tj_op tj_op_cumsum = {ALONG_AN_AXIS(cumsum, "Running sums along an axis."), TJ_SCHEMA(AXIS)};
+
+static tj_value *cumprod_body(tj_builder *b, const tj_node *node)
+{
+    return running(b, node, TJ_MUL);
+}
+
+const tj_op tj_op_cumprod = {ALONG_AN_AXIS(cumprod, "Running products along an axis."),
+                             TJ_SCHEMA(AXIS)};
+
+const tj_op *const tj_statistics_ops[] = {
+    &tj_op_mean,   &tj_op_softmax, &tj_op_log_softmax, &tj_op_argmax,
+    &tj_op_argmin, &tj_op_cumsum,  &tj_op_cumprod,     NULL};
