@@ -44,6 +44,7 @@ add_custom_command(
 add_library(trijet SHARED ${sources} embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
 target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+include(cmake/onnx.cmake)
 
 if(TRIJET_PYTHON AND cpu_sources)
   add_subdirectory(python)

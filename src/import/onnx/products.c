@@ -1,0 +1,37 @@
+/* Matrix products. */
+#include "import/onnx/node.h"
+
+static tj_value *import_matmul(tj_builder *b, tj_onnx_node *n)
+{
+    return tj_matmul(b, n->in[0], n->in[1]);
+}
+
+static tj_value *scaled(tj_builder *b, tj_value *x, double factor)
+{
+    if (!tj_is_float(x->type.elem) && factor != (double)(float)(int)factor)
+        return tj_reject(b, "integers cannot be scaled by %g", factor);
+    return factor == 1 ? x : tj_with_number(b, TJ_MUL, x, factor);
+}
+
+static tj_value *import_gemm(tj_builder *b, tj_onnx_node *n)
+{
+    tj_onnx_allow(n, TJ_NAMES("broadcast"));
+    if (tj_rank(n->in[0]) != 2 || tj_rank(n->in[1]) != 2)
+        return tj_reject(b, "A and B must be matrices, but have the ranks %d and %d",
+                         tj_rank(n->in[0]), tj_rank(n->in[1]));
+    tj_value *x = tj_move_axis(b, n->in[0], 0, tj_onnx_int(n, "transA", 0) != 0);
+    tj_value *w = tj_move_axis(b, n->in[1], 0, tj_onnx_int(n, "transB", 0) != 0);
+    double alpha = tj_onnx_float(n, "alpha", 1), beta = tj_onnx_float(n, "beta", 1);
+    tj_value *c = n->in[2] && beta != 0 ? scaled(b, n->in[2], beta) : NULL;
+    if (w->blob && alpha == 1 && c && tj_count(c) == tj_dim(w, 1) && tj_dim(c, -1) == tj_dim(w, 1))
+        return TJ_APPLY(b, &tj_op_dense, TJ_IN(x, w, tj_reshape(b, c, TJ_DIMS(tj_dim(w, 1)))));
+    tj_value *y =
+        scaled(b, TJ_APPLY(b, w->blob ? &tj_op_dense : &tj_op_matmul, TJ_IN(x, w)), alpha);
+    return c ? tj_add(b, y, c) : y;
+}
+
+const tj_onnx_rule tj_onnx_product_rules[] = {
+    {"Gemm", import_gemm, 2, 3},
+    {"MatMul", import_matmul, 2, 2},
+    {0},
+};
