@@ -19,6 +19,7 @@ typedef struct tj_onnx_rule {
 } tj_onnx_rule;
 
 /* Each family lists its rules, ending in an empty one. */
+extern const tj_onnx_rule tj_onnx_attention_rules[];
 extern const tj_onnx_rule tj_onnx_control_rules[];
 extern const tj_onnx_rule tj_onnx_elementwise_rules[];
 extern const tj_onnx_rule tj_onnx_generator_rules[];
@@ -43,7 +44,7 @@ struct tj_onnx_node {
     bool *asked; /* for each attribute */
 };
 
-tj_onnx_importer tj_onnx_call_function, tj_onnx_call_custom;
+tj_onnx_importer tj_onnx_call_function, tj_onnx_call_custom, tj_onnx_einsum;
 
 /* Whether the node names this output. */
 bool tj_onnx_wants(const tj_onnx_node *n, int output);
@@ -101,10 +102,8 @@ tj_onnx_fraction tj_onnx_element(tj_builder *b, const tj_value *value, int64_t p
 /* Rejects a size that depends on a symbol. */
 int64_t tj_onnx_number(tj_builder *b, tj_expr size, const char *name);
 
-/* Shared by families. */
+/* windows.c */
 
-tj_value *tj_onnx_channels_last(tj_builder *b, tj_value *x);
-tj_value *tj_onnx_channels_first(tj_builder *b, tj_value *x);
 /* A convolution of the given operands, with the node's attributes. The bias may be null. */
 tj_value *tj_onnx_convolve(tj_builder *b, tj_onnx_node *n, tj_value *x, tj_value *w,
                            tj_value *bias);

@@ -130,10 +130,11 @@ static tj_status report_unsupported(const survey *s)
 static void fill_tables(tj_onnx_model *model)
 {
     static const tj_onnx_rule *const families[] = {
-        tj_onnx_control_rules,  tj_onnx_elementwise_rules, tj_onnx_generator_rules,
-        tj_onnx_indexing_rules, tj_onnx_norm_rules,        tj_onnx_product_rules,
-        tj_onnx_quantize_rules, tj_onnx_recurrent_rules,   tj_onnx_reduction_rules,
-        tj_onnx_resize_rules,   tj_onnx_shape_rules,       tj_onnx_window_rules};
+        tj_onnx_attention_rules, tj_onnx_control_rules,  tj_onnx_elementwise_rules,
+        tj_onnx_generator_rules, tj_onnx_indexing_rules, tj_onnx_norm_rules,
+        tj_onnx_product_rules,   tj_onnx_quantize_rules, tj_onnx_recurrent_rules,
+        tj_onnx_reduction_rules, tj_onnx_resize_rules,   tj_onnx_shape_rules,
+        tj_onnx_window_rules};
     for (int i = 0; i < TJ_COUNT(families); i++)
         for (const tj_onnx_rule *rule = families[i]; rule->op_type; rule++)
             *tj_onnx_slot(model, &model->rules, rule->op_type) = (void *)rule;

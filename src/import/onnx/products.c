@@ -1,4 +1,6 @@
 /* Matrix products. */
+#include <math.h>
+
 #include "import/onnx/node.h"
 
 static tj_value *import_matmul(tj_builder *b, tj_onnx_node *n)
@@ -8,7 +10,7 @@ static tj_value *import_matmul(tj_builder *b, tj_onnx_node *n)
 
 static tj_value *scaled(tj_builder *b, tj_value *x, double factor)
 {
-    if (!tj_is_float(x->type.elem) && factor != (double)(float)(int)factor)
+    if (!tj_is_float(x->type.elem) && factor != floor(factor))
         return tj_reject(b, "integers cannot be scaled by %g", factor);
     return factor == 1 ? x : tj_with_number(b, TJ_MUL, x, factor);
 }
@@ -31,6 +33,7 @@ static tj_value *import_gemm(tj_builder *b, tj_onnx_node *n)
 }
 
 const tj_onnx_rule tj_onnx_product_rules[] = {
+    {"Einsum", tj_onnx_einsum, 1, TJ_ANY_COUNT},
     {"Gemm", import_gemm, 2, 3},
     {"MatMul", import_matmul, 2, 2},
     {0},

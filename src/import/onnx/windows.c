@@ -16,12 +16,12 @@ typedef struct {
     TJ_LIST("strides", (g).strides), TJ_LIST("dilations", (g).dilations), \
         TJ_LIST("before", (g).before), TJ_LIST("after", (g).after)
 
-tj_value *tj_onnx_channels_last(tj_builder *b, tj_value *x)
+static tj_value *channels_last(tj_builder *b, tj_value *x)
 {
     return tj_move_axis(b, x, 1, -1);
 }
 
-tj_value *tj_onnx_channels_first(tj_builder *b, tj_value *x)
+static tj_value *channels_first(tj_builder *b, tj_value *x)
 {
     return tj_move_axis(b, x, -1, 1);
 }
@@ -91,9 +91,9 @@ static geometry padded_geometry(tj_builder *b, tj_onnx_node *n, const tj_value *
 static tj_value *apply_layer(tj_builder *b, const tj_op *op, const geometry *g, int64_t groups,
                              tj_value **in)
 {
-    in[TJ_DENSE_X] = tj_onnx_channels_last(b, in[TJ_DENSE_X]);
-    return tj_onnx_channels_first(b, TJ_APPLY(b, op, in, in[TJ_DENSE_B] ? 3 : 2,
-                                              TJ_WITH(GEOMETRY(*g), TJ_INT("groups", groups))));
+    in[TJ_DENSE_X] = channels_last(b, in[TJ_DENSE_X]);
+    return channels_first(b, TJ_APPLY(b, op, in, in[TJ_DENSE_B] ? 3 : 2,
+                                      TJ_WITH(GEOMETRY(*g), TJ_INT("groups", groups))));
 }
 
 /* The axes from `first` on, then the given ones. */
@@ -151,9 +151,9 @@ static tj_value *pool(tj_builder *b, tj_onnx_node *n, const tj_op *op, tj_value 
     const tj_attr attrs[] = {TJ_LIST("window", g.window), GEOMETRY(g),
                              TJ_INT("ceil", tj_onnx_int(n, "ceil_mode", 0) && g.rule < SAME_UPPER),
                              TJ_INT("count_padding", 1)};
-    x = tj_onnx_channels_last(b, x);
+    x = channels_last(b, x);
     x = TJ_APPLY(b, op, TJ_IN(x), attrs, TJ_COUNT(attrs) - !counts_padding);
-    return tj_onnx_channels_first(b, x);
+    return channels_first(b, x);
 }
 
 static tj_value *import_max_pool(tj_builder *b, tj_onnx_node *n)
@@ -169,12 +169,12 @@ static tj_value *import_average_pool(tj_builder *b, tj_onnx_node *n)
 
 static tj_value *import_patches(tj_builder *b, tj_onnx_node *n)
 {
-    tj_value *x = tj_onnx_channels_last(b, n->in[0]);
+    tj_value *x = channels_last(b, n->in[0]);
     int channel_major = tj_onnx_choice(n, "mode", TJ_NAMES("DCR", "CRD"));
     x = TJ_APPLY(b, n->callee.rule->op, TJ_IN(x),
                  TJ_WITH(TJ_INT("block", tj_onnx_required_int(n, "blocksize")),
                          TJ_INT("channel_major", channel_major)));
-    return tj_onnx_channels_first(b, x);
+    return channels_first(b, x);
 }
 
 const tj_onnx_rule tj_onnx_window_rules[] = {
