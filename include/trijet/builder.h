@@ -141,7 +141,7 @@ tj_status tj_split(tj_builder *b, tj_node *node, const tj_op *first, tj_args fir
 void tj_clone(tj_builder *b, const tj_node *node, tj_value *const *in, tj_value **results);
 void tj_inline(tj_builder *b, const tj_graph *graph, tj_value *const *in, tj_value **results);
 tj_graph *tj_graph_copy(tj_builder *b, const tj_graph *graph);
-/* Replaces an operator by its body, or a call by its region. */
+/* Replaces an operator by its body, whose nodes get its notes, or a call by its region. */
 tj_status tj_expand(tj_builder *b, tj_node *node);
 /* Computes a node's results now, if its operands are known and the results are no larger. */
 bool tj_can_fold(const tj_node *node);

@@ -244,6 +244,12 @@ const char *tj_type_text(tj_arena *arena, const tj_type *type);
 tj_tensor tj_tensor_of(const tj_value *constant);
 /* Whether the value is a constant with one element, and which. */
 bool tj_is_scalar(const tj_value *value, double *number);
+/* Whether it is a constant with no NaN or infinity. */
+bool tj_is_finite(const tj_value *constant);
+/* Those that have none are "input0", "output0" and so on. */
+const char *tj_input_name(const tj_graph *graph, int number);
+const char *tj_output_name(const tj_graph *graph, int number);
+const tj_attr *tj_setting(const tj_module *module, const char *name);
 
 const tj_attr *tj_attr_of(const tj_node *node, const char *name);
 int64_t tj_attr_int(const tj_node *node, const char *name);
@@ -257,6 +263,7 @@ unsigned tj_attr_axes(const tj_node *node, const char *name);
 void tj_annotate(tj_node *node, tj_attr note);
 const tj_attr *tj_note(const tj_node *node, const char *name);
 
+bool tj_mentions_symbols(const tj_node *node); /* in its attributes */
 bool tj_has_effect(const tj_node *node);
 /* No result is used and it has no effect. */
 bool tj_is_dead(const tj_node *node);

@@ -55,6 +55,9 @@ enum { TJ_DENSE_X, TJ_DENSE_W, TJ_DENSE_B }; /* also of the convolutions; the bi
 tj_value *tj_contract(tj_builder *b, tj_value *x, tj_value *y, unsigned axes);
 tj_value *tj_matmul(tj_builder *b, tj_value *x, tj_value *y);
 
+extern const tj_op tj_op_sdpa;
+enum { TJ_SDPA_Q, TJ_SDPA_K, TJ_SDPA_V, TJ_SDPA_MASK };
+
 /* Windows, on [batch, positions..., channels]. They share the attributes strides, dilations,
  * before and after (padding), with an entry for each axis of position, or none for the default.
  * The weights of both convolutions are [window..., input channels of a group, output channels]. */

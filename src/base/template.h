@@ -4,7 +4,7 @@
 
 #include "trijet/base.h"
 
-/* A file under runtime/ by its path there, such as "cpu/pool.c". */
+/* A file under runtime/ by its path there, such as "cpu/rt-pool.c". */
 const char *tj_embedded(const char *path);
 /* A hash of trijet's own sources, so that caches never serve the work of another build. */
 extern const char tj_build_id[];

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "cpu/entry.h"
+#include "cpu/rt-entry.h"
 #include "driver/folder.h"
 #include "trijet/trijet.h"
 

@@ -198,6 +198,10 @@ tj_status tj_expand(tj_builder *b, tj_node *node)
         TJ_TRY(tj_sort(node->regions[0]));
     tj_value **results = TJ_NEW(b->arena, tj_value *, node->output_count);
     b->source = node->source || !node->body ? node->source : node->op;
+    const tj_node *earlier = node->previous;
     tj_inline(b, meaning, node->in, results);
+    for (tj_node *part = node->previous; node->body && part != earlier; part = part->previous)
+        for (int i = 0; i < node->notes.count && part->op != &tj_op_const; i++)
+            tj_annotate(part, node->notes.at[i]);
     return tj_replace_all(b, node, results);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu/convert.h"
+#include "cpu/rt-convert.h"
 #include "trijet/tensor.h"
 
 static const char *const kind_names[] = {"f32", "f64", "f16",  "bf16",  "i8",

@@ -207,7 +207,7 @@ static bool fold_sizes(const tj_node *node, tj_dims *result)
     return folded;
 }
 
-static bool mentions_symbols(const tj_node *node)
+bool tj_mentions_symbols(const tj_node *node)
 {
     for (int i = 0; i < node->op->attr_count; i++)
         for (int k = 0; node->attrs[i].kind >= TJ_ATTR_DIMS && k < node->attrs[i].dims.count; k++)
@@ -228,7 +228,7 @@ static bool folds_to_constants(const tj_node *node)
         count += tj_estimate(tj_count(&node->out[i]));
         bytes += tj_estimate(tj_count(&node->out[i])) * tj_elem_size(node->out[i].type.elem);
     }
-    return !mentions_symbols(node) && (bytes <= operand_bytes || count <= SMALL_TENSOR);
+    return !tj_mentions_symbols(node) && (bytes <= operand_bytes || count <= SMALL_TENSOR);
 }
 
 bool tj_can_fold(const tj_node *node)

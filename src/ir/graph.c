@@ -1,5 +1,6 @@
 /* Questions about graphs, nodes and values. */
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #include "trijet/builder.h"
@@ -76,6 +77,34 @@ bool tj_is_scalar(const tj_value *value, double *number)
     tj_tensor tensor = tj_tensor_of(value);
     *number = tj_tensor_at(&tensor, 0);
     return true;
+}
+
+bool tj_is_finite(const tj_value *constant)
+{
+    if (!constant->blob)
+        return false;
+    tj_tensor tensor = tj_tensor_of(constant);
+    for (int64_t i = tj_tensor_count(&tensor) - 1; i >= 0; i--)
+        if (!isfinite(tj_tensor_at(&tensor, i)))
+            return false;
+    return true;
+}
+
+const char *tj_input_name(const tj_graph *graph, int number)
+{
+    const char *name = graph->inputs.at[number]->origin.tensor;
+    return name ? name : tj_format(graph->module->arena, "input%d", number);
+}
+
+const char *tj_output_name(const tj_graph *graph, int number)
+{
+    const char *name = graph->output_names ? graph->output_names[number] : NULL;
+    return name ? name : tj_format(graph->module->arena, "output%d", number);
+}
+
+const tj_attr *tj_setting(const tj_module *module, const char *name)
+{
+    return tj_find_attr(module->settings.at, module->settings.count, name);
 }
 
 const tj_attr *tj_find_attr(const tj_attr *attrs, int count, const char *name)

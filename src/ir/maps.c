@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "cpu/convert.h"
+#include "cpu/rt-convert.h"
 
 typedef enum { NUMBER, REAL, BITS, TEST, SELECT, CAST } signature;
 

@@ -14,6 +14,7 @@ extern const tj_op *const tj_statistics_ops[];
 extern const tj_op *const tj_resample_ops[];
 extern const tj_op *const tj_quantize_ops[];
 extern const tj_op *const tj_recurrent_ops[];
+extern const tj_op *const tj_attention_ops[];
 
 tj_status tj_register_ops(tj_registry *registry);
 

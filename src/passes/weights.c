@@ -1,7 +1,6 @@
 /* Folding what follows a dense layer or a convolution into its weights:
  * (x W + b) s + t = x (W s) + (b s + t). The builder makes new constants, so weights that are
  * shared stay as they are. */
-#include <math.h>
 
 #include "passes/passes.h"
 
@@ -49,17 +48,6 @@ static bool can_absorb(const tj_value *result, const tj_node *follower)
            && parameters_are_constant(layer) && tj_type_equal(&result->type, &follower->out->type);
 }
 
-static bool is_finite(const tj_value *constant)
-{
-    if (!constant->blob)
-        return false;
-    tj_tensor tensor = tj_tensor_of(constant);
-    for (int64_t i = tj_tensor_count(&tensor) - 1; i >= 0; i--)
-        if (!isfinite(tj_tensor_at(&tensor, i)))
-            return false;
-    return true;
-}
-
 static tj_value *as_vector(tj_builder *b, tj_value *x)
 {
     return tj_reshape(b, x, TJ_DIMS(tj_count(x)));
@@ -70,7 +58,7 @@ static tj_value *as_vector(tj_builder *b, tj_value *x)
 static tj_status absorb(tj_builder *b, tj_node *follower, const tj_node *layer, tj_value *centre,
                         tj_value *scale, tj_value *shift)
 {
-    if (scale && !is_finite(scale))
+    if (scale && !tj_is_finite(scale))
         return b->status; /* infinity times each weight would sum to NaN */
     tj_value *w = layer->in[TJ_DENSE_W];
     tj_value *bias =

@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+enum { RT_MAX_THREADS = 256, RT_MAX_PARTS = 65535 };
+
 typedef struct rt_model rt_model;
 typedef struct rt_workspace rt_workspace;
 
@@ -13,8 +15,8 @@ typedef void (*rt_job)(void *context, int64_t begin, int64_t end, int thread);
 
 /* The threads that the models of a process share. */
 typedef struct {
-    /* Wakes the workers for one run. Returns 0 if another caller has them. */
-    int (*acquire)(int threads);
+    /* Takes the workers for one run of about this length. Returns 0 if it should run alone. */
+    int (*acquire)(int threads, int64_t nanoseconds);
     void (*run)(rt_job job, void *context, int64_t parts);
     void (*release)(void);
 } rt_pool;

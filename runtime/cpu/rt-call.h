@@ -1,0 +1,58 @@
+/* What kernels and the code that launches them share. */
+#ifndef TRIJET_RT_CALL_H
+#define TRIJET_RT_CALL_H
+
+#include <stdint.h>
+
+#define RT_INLINE static inline __attribute__((always_inline))
+#define RT_UNUSED __attribute__((unused))
+
+/* The least work, in cycles, that repays sharing a kernel between threads. */
+enum { RT_PARALLEL_WORK = 4000 };
+
+typedef struct {
+    void *const *operands;
+    const int64_t *sizes;
+    _Atomic int *fault; /* set for an index out of range */
+} rt_call;
+
+/* Runs tasks [begin, end). `scratch` is the calling thread's own. */
+typedef void rt_kernel(const rt_call *call, int64_t begin, int64_t end, float *scratch);
+
+RT_INLINE int64_t rt_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+RT_INLINE int64_t rt_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* A divisor is a size, and zero only where the result goes unused. These two take a >= 0. */
+RT_INLINE int64_t rt_div(int64_t a, int64_t b)
+{
+    return b > 0 ? (int64_t)((uint64_t)a / (uint64_t)b) : 0;
+}
+
+RT_INLINE int64_t rt_mod(int64_t a, int64_t b)
+{
+    return b > 0 ? (int64_t)((uint64_t)a % (uint64_t)b) : 0;
+}
+
+RT_INLINE int64_t rt_floor_div(int64_t a, int64_t b)
+{
+    return b > 0 ? a / b - (a % b < 0) : 0;
+}
+
+RT_INLINE int64_t rt_floor_mod(int64_t a, int64_t b)
+{
+    return b > 0 ? a - b * rt_floor_div(a, b) : 0;
+}
+
+RT_INLINE int rt_within(int64_t index, int64_t size)
+{
+    return (uint64_t)index < (uint64_t)size;
+}
+
+#endif

@@ -1,0 +1,186 @@
+/* Loading weights, workspaces, and launching kernels. It is all static, and included once by each
+ * model, so that models link together. */
+#ifndef TRIJET_RT_RUNTIME_H
+#define TRIJET_RT_RUNTIME_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "rt-call.h"
+#include "rt-entry.h"
+
+enum {
+    RT_OK,
+    RT_NO_MEMORY,
+    RT_NO_WEIGHTS,
+    RT_WRONG_WEIGHTS,
+    RT_WRONG_CPU,
+    RT_BAD_SIZE,
+    RT_NULL_POINTER
+};
+
+enum {
+    RT_HEADER_BYTES = 64,
+    RT_HUGE_PAGE = 1 << 21,
+    RT_PART_WORK = 8000, /* the least cycles in one part of a job */
+    RT_PARTS_PER_THREAD = 32,
+};
+
+typedef struct {
+    char *bytes;
+    size_t size;
+} rt_memory;
+
+struct rt_model {
+    rt_memory weights;
+    const rt_pool *pool;
+};
+
+struct rt_workspace {
+    const rt_model *model;
+    rt_memory memory;
+    rt_observer observer;
+    void *observer_context;
+    int is_planned;
+    int64_t plan[]; /* the sizes it was made for, then each buffer's offset */
+};
+
+static inline int rt_is_large(size_t size)
+{
+    return size >= RT_HUGE_PAGE / 4;
+}
+
+static inline void rt_free(rt_memory *memory)
+{
+    if (rt_is_large(memory->size))
+        munmap(memory->bytes, memory->size);
+    else
+        free(memory->bytes);
+    *memory = (rt_memory){NULL, 0};
+}
+
+/* Huge pages spare the TLB, and spread evenly over physically indexed caches. */
+static inline char *rt_map_huge(size_t size)
+{
+    char *area =
+        mmap(NULL, size + RT_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (area == MAP_FAILED)
+        return NULL;
+    size_t lead = -(uintptr_t)area % RT_HUGE_PAGE;
+    if (lead)
+        munmap(area, lead);
+    munmap(area + lead + size, RT_HUGE_PAGE - lead);
+#ifdef MADV_HUGEPAGE
+    madvise(area + lead, size, MADV_HUGEPAGE);
+#endif
+    return area + lead;
+}
+
+/* Makes room for `size` bytes, forgetting the contents. */
+static inline int rt_reserve(rt_memory *memory, size_t size)
+{
+    if (memory->bytes && size <= memory->size)
+        return RT_OK;
+    rt_free(memory);
+    size = (size / 64 + 1) * 64;
+    size = rt_is_large(size) ? (size + RT_HUGE_PAGE - 1) / RT_HUGE_PAGE * RT_HUGE_PAGE : size;
+    memory->bytes = rt_is_large(size) ? rt_map_huge(size) : aligned_alloc(64, size);
+    memory->size = memory->bytes ? size : 0;
+    return memory->bytes ? RT_OK : RT_NO_MEMORY;
+}
+
+static inline void rt_unload(rt_model *model)
+{
+    if (model)
+        rt_free(&model->weights);
+    free(model);
+}
+
+/* `header` names the weights that this code was made for. */
+static inline int rt_load(const char *path, const char *header, size_t size, const rt_pool *pool,
+                          rt_model **loaded)
+{
+    FILE *file = path ? fopen(path, "rbe") : NULL;
+    if (!file)
+        return RT_NO_WEIGHTS;
+    rt_model *model = calloc(1, sizeof *model);
+    int code = model ? rt_reserve(&model->weights, size) : RT_NO_MEMORY;
+    if (!code
+        && (fread(model->weights.bytes, 1, size, file) != size || fgetc(file) != EOF
+            || strncmp(model->weights.bytes, header, RT_HEADER_BYTES) != 0))
+        code = RT_WRONG_WEIGHTS;
+    fclose(file);
+    if (code) {
+        rt_unload(model);
+        return code;
+    }
+    model->pool = pool;
+    *loaded = model;
+    return RT_OK;
+}
+
+static inline void rt_workspace_free(rt_workspace *workspace)
+{
+    if (workspace)
+        rt_free(&workspace->memory);
+    free(workspace);
+}
+
+static inline void rt_observe(rt_workspace *workspace, rt_observer observer, void *context)
+{
+    workspace->observer = observer;
+    workspace->observer_context = context;
+}
+
+static inline int64_t rt_aligned(int64_t bytes)
+{
+    return (rt_max(bytes, 0) + 63) / 64 * 64;
+}
+
+/* One run of a model. */
+typedef struct {
+    const rt_workspace *workspace;
+    const int64_t *sizes;
+    int threads;
+    _Atomic int fault;
+} rt_run;
+
+typedef struct {
+    _Alignas(64) rt_call call;
+    rt_kernel *kernel;
+    int64_t tasks, parts;
+    char *scratch;
+    int64_t scratch_bytes; /* for each thread */
+} rt_job_context;
+
+static inline void rt_run_parts(void *context, int64_t begin, int64_t end, int thread)
+{
+    const rt_job_context *job = context;
+    job->kernel(&job->call, job->tasks * begin / job->parts, job->tasks * end / job->parts,
+                (float *)(job->scratch + thread * job->scratch_bytes));
+}
+
+static inline void rt_share(const rt_run *run, rt_job_context *job, int64_t work)
+{
+    int64_t each = rt_min(rt_max(work / RT_PART_WORK / run->threads, 1), RT_PARTS_PER_THREAD);
+    int64_t threads = rt_min(run->threads, 2 * work / RT_PARALLEL_WORK);
+    job->parts = rt_min(job->tasks, each * threads);
+    run->workspace->model->pool->run(rt_run_parts, job, job->parts);
+}
+
+/* `work` is an estimate in cycles. */
+RT_INLINE void rt_launch(rt_run *run, int number, rt_kernel *kernel, void *const *operands,
+                         int64_t tasks, int64_t work, char *scratch, int64_t scratch_bytes)
+{
+    const rt_call call = {operands, run->sizes, &run->fault};
+    if (tasks > 1 && work >= RT_PARALLEL_WORK && run->threads > 1)
+        rt_share(run, &(rt_job_context){call, kernel, tasks, 0, scratch, scratch_bytes}, work);
+    else if (tasks > 0)
+        kernel(&call, 0, tasks, (float *)scratch);
+    if (run->workspace->observer)
+        run->workspace->observer(run->workspace->observer_context, number, operands[0]);
+}
+
+#endif

@@ -1,0 +1,79 @@
+/* The register tile at the heart of every product. Sizes are constants
+ * wherever these are inlined, so the arrays become registers. */
+#ifndef TRIJET_RT_TILE_H
+#define TRIJET_RT_TILE_H
+
+#include "rt-vector_math.h"
+
+enum { RT_MAX_VECTORS = 8 };
+
+typedef vf rt_tile_row[RT_MAX_VECTORS];
+
+/* Brings the weights that come next into the cache, a little with each step of a tile. */
+typedef struct {
+    const char *next;
+    int64_t step;
+    int lines; /* in each step; 0 turns it off */
+} rt_stream;
+
+RT_INLINE void rt_clear(rt_tile_row *sum, int rows, int vectors)
+{
+    RT_UNROLL
+    for (int i = 0; i < rows; i++) {
+        RT_UNROLL
+        for (int j = 0; j < vectors; j++)
+            sum[i][j] = (vf){0};
+    }
+}
+
+/* Rows in memory are `pitch` floats apart. */
+RT_INLINE void rt_save(rt_tile_row *sum, int rows, int vectors, float *to, int64_t pitch)
+{
+    RT_UNROLL
+    for (int i = 0; i < rows; i++) {
+        RT_UNROLL
+        for (int64_t j = 0; j < vectors; j++)
+            v_store(to + i * pitch + j * RT_LANES, sum[i][j], RT_LANES);
+    }
+}
+
+RT_INLINE void rt_restore(rt_tile_row *sum, int rows, int vectors, const float *from, int64_t pitch)
+{
+    RT_UNROLL
+    for (int i = 0; i < rows; i++) {
+        RT_UNROLL
+        for (int64_t j = 0; j < vectors; j++)
+            sum[i][j] = v_load(from + i * pitch + j * RT_LANES, RT_LANES);
+    }
+}
+
+/* sum[i][j] += x[i][k * stride] * (vector j of row k of w), for k below `run`. */
+RT_INLINE void rt_accumulate(rt_tile_row *sum, int rows, int vectors, const float *const *x,
+                             int64_t stride, const float *w, int64_t pitch, int64_t run,
+                             rt_stream *stream)
+{
+    for (int64_t k = 0; k < run; k++, w += pitch) {
+        RT_UNROLL
+        for (int64_t line = 0; line < stream->lines; line++)
+            __builtin_prefetch(stream->next + 64 * line, 0, 2);
+        stream->next += stream->step;
+        vf weights[RT_MAX_VECTORS];
+        RT_UNROLL
+        for (int64_t j = 0; j < vectors; j++) {
+            weights[j] = v_load(w + j * RT_LANES, RT_LANES);
+#ifdef RT_REGISTER
+            if (rows > 1) /* or compilers may load it again for each row */
+                weights[j] = v_rounded(weights[j]);
+#endif
+        }
+        RT_UNROLL
+        for (int i = 0; i < rows; i++) {
+            vf element = v_splat(x[i][k * stride]);
+            RT_UNROLL
+            for (int j = 0; j < vectors; j++)
+                sum[i][j] += element * weights[j];
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,149 @@
+/* The generator for attention, which never stores the scores whole. */
+#include <math.h>
+
+#include "codegen/c_text.h"
+#include "ir/view.h"
+#include "targets/cpu/element.h"
+
+enum { MAX_DEPTH = 1024, MAX_ROWS = 8, MAX_VECTORS = 4 };
+
+static bool is_shared_by_heads(const tj_value *x, const tj_value *result, int axis)
+{
+    tj_expr own = tj_dim(x, axis), all = tj_dim(result, axis);
+    return axis == -3 && tj_is_number(own) && tj_is_number(all) && own->number > 1
+           && all->number > own->number;
+}
+
+/* Sizes that broadcast only at run time are left to the formula. */
+bool tj_cpu_is_attention(const tj_node *node)
+{
+    if (node->op != &tj_op_sdpa || node->out->type.elem.kind != TJ_F32)
+        return false;
+    const tj_value *q = node->in[TJ_SDPA_Q], *k = node->in[TJ_SDPA_K], *v = node->in[TJ_SDPA_V];
+    for (int i = 0; i < node->input_count; i++) {
+        for (int axis = -tj_rank(node->in[i]); axis < 0; axis++) {
+            bool is_mask = i == TJ_SDPA_MASK;
+            tj_expr own = tj_dim(node->in[i], axis),
+                    wanted = is_mask && axis == -1 ? tj_dim(k, -2) : tj_dim(node->out, axis);
+            if ((is_mask || axis < -2) && own != wanted && !tj_equals(own, 1)
+                && (is_mask || !is_shared_by_heads(node->in[i], node->out, axis)))
+                return false;
+        }
+    }
+    tj_expr depth = tj_dim(q, -1), width = tj_dim(v, -1);
+    return tj_is_number(depth) && tj_is_number(width) && depth == tj_dim(k, -1)
+           && tj_dim(k, -2) == tj_dim(v, -2) && tj_dim(q, -2) == tj_dim(node->out, -2)
+           && depth->number > 0 && depth->number <= MAX_DEPTH && width->number > 0
+           && tj_dim(k, -2)->high > 0;
+}
+
+static bool supports(const tj_generator *self, const tj_node *call)
+{
+    (void)self;
+    const tj_node *anchor = tj_cpu_anchor(call);
+    return anchor && anchor->op == &tj_op_sdpa && !tj_note(anchor, "cpu_kernel");
+}
+
+/* The widest tile that divides the values' vectors. */
+static int value_vectors(const tj_kernel *k, int rows)
+{
+    int64_t all = tj_ceil_div(tj_dim(k->anchor->out, -1)->number, k->isa->lanes);
+    int vectors = (int)tj_min((k->isa->registers - 1) / (rows + 1), MAX_VECTORS);
+    while (all % vectors)
+        vectors--;
+    return vectors;
+}
+
+static void list_configs(const tj_generator *self, const tj_node *call, tj_configs *configs)
+{
+    (void)self;
+    tj_kernel k = tj_kernel_for(call);
+    const tj_value *out = k.anchor->out, *keys = k.anchor->in[TJ_SDPA_K];
+    tj_expr queries = tj_dim(out, -2), length = tj_dim(keys, -2);
+    tj_tiles tiles =
+        tj_cpu_tiles(k.arena, k.isa, queries, length, (int)tj_min(MAX_ROWS, k.isa->registers / 3));
+    for (const tj_tile *tile = tiles.at;
+         tile < tiles.at + tiles.count && tile->vectors <= MAX_VECTORS; tile++) {
+        tj_expr rows = tj_number(k.exprs, tile->rows);
+        int64_t pitch = (int64_t)tile->vectors * k.isa->lanes;
+        double cycles =
+            tj_cpu_product_cycles(k.isa, *tile, rows, tj_scaled(tj_ceil_over(length, pitch), pitch),
+                                  tj_estimate(tj_dim(keys, -1)))
+            + tj_cpu_product_cycles(k.isa, (tj_tile){tile->rows, value_vectors(&k, tile->rows)},
+                                    rows, tj_dim(out, -1), tj_estimate(length))
+            + 10 * tile->rows * tj_estimate(length) / k.isa->lanes + 100;
+        double count = tj_estimate(tj_count(out)) / tj_estimate(tj_dim(out, -1))
+                       / fmax(tj_estimate(queries), 1) * ceil(tj_estimate(queries) / tile->rows);
+        TJ_PUSH(k.arena, *configs,
+                (tj_config){tj_format(k.arena, "rows=%d vectors=%d", tile->rows, tile->vectors),
+                            count * cycles});
+    }
+}
+
+/* Reads element [row, lane axis] of one head of an operand. */
+static const char *operand_code(tj_kernel *k, const tj_value *x, const char *row, const char *lane,
+                                const char *assignment)
+{
+    const tj_value *out = k->anchor->out;
+    tj_dims heads = tj_dims_range(tj_shape(out), 0, tj_rank(out) - 2);
+    tj_emitter *e = tj_emitter_new(k);
+    tj_dims index = tj_unflatten(&heads, tj_variable(e, "head", tj_product(k->exprs, &heads)));
+    if (is_shared_by_heads(x, out, -3))
+        index.at[heads.count - 1] =
+            tj_over(index.at[heads.count - 1], tj_over(tj_dim(out, -3), tj_dim(x, -3)));
+    tj_dims_push(&index, tj_variable(e, row, tj_dim(x, -2)));
+    tj_dims_push(&index, tj_lane_variable(e, lane, tj_dim(x, -1)));
+    return x == out ? tj_epilogue_code(e, index)
+                    : tj_vector_code(e, assignment, x, tj_broadcast_index(x, &index));
+}
+
+static tj_status write_attention(tj_kernel *k, const char *config)
+{
+    const tj_node *node = k->anchor;
+    const tj_value *out = node->out, *keys = node->in[TJ_SDPA_K];
+    int rows = (int)tj_config_value(config, "rows"),
+        vectors = (int)tj_config_value(config, "vectors"), lanes = k->isa->lanes;
+    tj_expr queries = tj_dim(out, -2), length = tj_dim(keys, -2), depth = tj_dim(keys, -1),
+            width = tj_dim(out, -1);
+    tj_expr score_pitch =
+                tj_scaled(tj_ceil_over(length, (int64_t)vectors * lanes), (int64_t)vectors * lanes),
+            value_pitch = tj_scaled(tj_ceil_over(width, lanes), lanes);
+    tj_dims heads = tj_dims_range(tj_shape(out), 0, tj_rank(out) - 2);
+    tj_expr scores = tj_times(tj_times(tj_product(k->exprs, &heads), queries), length);
+    k->tasks = tj_times(tj_product(k->exprs, &heads), tj_ceil_over(queries, rows));
+    k->scratch_floats =
+        tj_plus(tj_times(score_pitch, tj_offset(depth, rows)), tj_times(length, value_pitch));
+    k->flops = tj_scaled(scores, 2 * (depth->number + width->number));
+    k->work = tj_over_int(tj_scaled(scores, depth->number + value_pitch->number + 40),
+                          2 * (int64_t)lanes);
+    const tj_hole holes[] = {
+        {"rows", .number = rows},
+        {"key_vectors", .number = vectors},
+        {"value_vectors", .number = value_vectors(k, rows)},
+        tj_size_hole("queries", queries),
+        tj_size_hole("length", length),
+        tj_lanes_hole(k, "length_lanes", "t", length),
+        tj_size_hole("depth", depth),
+        tj_lanes_hole(k, "depth_lanes", "d", depth),
+        tj_size_hole("width", width),
+        tj_lanes_hole(k, "width_lanes", "n", width),
+        tj_size_hole("score_pitch", score_pitch),
+        tj_size_hole("value_pitch", value_pitch),
+        {"scale", tj_c_literal(k->arena, out->type.elem,
+                               (tj_cell){.f = (float)tj_attr_float(node, "scale")})},
+        {"causal", .number = tj_attr_int(node, "causal") != 0},
+        {"guard", .number = tj_attr_int(node, "guard") != 0},
+        {"query", operand_code(k, node->in[TJ_SDPA_Q], "m", "d", "const vf element =")},
+        {"key", operand_code(k, keys, "t", "d", "block[i] =")},
+        {"value", operand_code(k, node->in[TJ_SDPA_V], "t", "n", "const vf element =")},
+        {"mask", node->input_count > TJ_SDPA_MASK
+                     ? operand_code(k, node->in[TJ_SDPA_MASK], "m", "t", "score +=")
+                     : ""},
+        {"epilogue", operand_code(k, out, "m", "n", NULL)},
+    };
+    tj_kernel_render(k, "attention", holes, TJ_COUNT(holes));
+    return TJ_OK;
+}
+
+const tj_cpu_generator tj_cpu_attention = {{"attention", supports, list_configs, tj_note_config},
+                                           write_attention};

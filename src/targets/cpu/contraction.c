@@ -1,0 +1,386 @@
+/* The generator for every product: matrices, convolutions, recurrent gates, einsums.
+ *
+ * Each axis of a contraction is summed (depth), or belongs to one operand (rows, columns) or to
+ * both (batch). The operand that owns the columns is packed into panels; the other is read in
+ * place, through whatever views lie before it, so a convolution needs no im2col. */
+#include <math.h>
+
+#include "codegen/c_text.h"
+#include "ir/view.h"
+#include "targets/cpu/element.h"
+
+enum { BATCH, ROWS, COLUMNS, DEPTH, KINDS };
+enum {
+
+    SHORT_RUN = 32, /* below this, testing bounds at each tap shows in the time */
+    MAX_ZEROS = 1 << 24,
+    /* Rows at a fixed distance share one address register; others need one each. */
+    MAX_EVEN_ROWS = 14,
+    MAX_POINTERS = 10,
+    CHEAP_EPILOGUE = 8, /* maps; a longer one loops over the rows, to keep code small */
+};
+
+typedef struct {
+    const tj_node *node;
+    const tj_value *x, *w;
+    int kind[TJ_MAX_RANK];
+    tj_dims sizes[KINDS];
+    tj_expr extent[KINDS];
+} product;
+
+static product product_of(const tj_node *node)
+{
+    int innermost = tj_rank(node->out) - 1;
+    while (innermost > 0 && tj_equals(tj_dim(node->out, innermost), 1))
+        innermost--;
+    bool swapped = tj_equals(tj_dim(node->in[1], innermost), 1);
+    product p = {node, node->in[swapped], node->in[!swapped]};
+    for (int axis = 0; axis < tj_rank(node->out); axis++) {
+        bool in_x = !tj_equals(tj_dim(p.x, axis), 1), in_w = !tj_equals(tj_dim(p.w, axis), 1);
+        p.kind[axis] = tj_attr_axes(node, "axes") >> axis & 1 ? DEPTH
+                       : in_x == in_w                         ? BATCH
+                       : in_x                                 ? ROWS
+                                                              : COLUMNS;
+        tj_dims_push(&p.sizes[p.kind[axis]], tj_dim(in_x ? p.x : p.w, axis));
+    }
+    for (int kind = 0; kind < KINDS; kind++)
+        p.extent[kind] = tj_product(node->out->exprs, &p.sizes[kind]);
+    return p;
+}
+
+/* An index over all axes, from the digits of each kind. */
+static tj_dims join_digits(const product *p, const tj_dims *digits)
+{
+    tj_dims index = {0};
+    int next[KINDS] = {0};
+    for (int axis = 0; axis < tj_rank(p->x); axis++)
+        tj_dims_push(&index, digits[p->kind[axis]].at[next[p->kind[axis]]++]);
+    return index;
+}
+
+static tj_dims index_in(const product *p, const tj_value *value, tj_expr batch, tj_expr row,
+                        tj_expr column, tj_expr k)
+{
+    tj_expr positions[KINDS] = {batch, row, column, k};
+    tj_dims digits[KINDS];
+    for (int kind = 0; kind < KINDS; kind++)
+        digits[kind] = tj_unflatten(&p->sizes[kind],
+                                    positions[kind] ? positions[kind] : tj_number(value->exprs, 0));
+    tj_dims index = join_digits(p, digits);
+    return tj_broadcast_index(value, &index);
+}
+
+/* How the rows are read: the depth is `taps` runs of `run` elements that lie `stride` apart. */
+typedef struct {
+    tj_access access; /* of a run's first element */
+    tj_expr taps, run, stride;
+    tj_expr batch, row, tap; /* the variables in it */
+} reading;
+
+enum { BATCH_AXIS = 2, ROW_AXIS, TAP_AXIS, RUN_AXIS };
+static const char *const axis_names[] = {
+    [BATCH_AXIS] = "batch", [ROW_AXIS] = "m", [TAP_AXIS] = "tap"};
+
+/* Tries runs over the depth's axes from `first` on, each cut into `pieces`. */
+static bool try_reading(const product *p, int views, int first, int64_t pieces, reading *r)
+{
+    tj_exprs *pool = p->x->exprs;
+    tj_dims outer = tj_dims_range(&p->sizes[DEPTH], 0, first),
+            inner = tj_dims_range(&p->sizes[DEPTH], first, TJ_MAX_RANK);
+    *r = (reading){.taps = tj_scaled(tj_product(pool, &outer), pieces),
+                   .run = tj_over_int(tj_product(pool, &inner), pieces)};
+    r->batch = tj_axis(pool, BATCH_AXIS, p->extent[BATCH]);
+    r->row = tj_axis(pool, ROW_AXIS, p->extent[ROWS]);
+    r->tap = tj_axis(pool, TAP_AXIS, r->taps);
+    tj_expr k = tj_axis(pool, RUN_AXIS, r->run), zero = tj_number(pool, 0);
+    tj_dims digits[KINDS] = {
+        tj_unflatten(&p->sizes[BATCH], r->batch), tj_unflatten(&p->sizes[ROWS], r->row),
+        tj_unflatten(&p->sizes[COLUMNS], zero), tj_unflatten(&outer, tj_over_int(r->tap, pieces))};
+    tj_dims in_run = tj_unflatten(
+        &inner, tj_plus(tj_times(tj_modulo(r->tap, tj_number(pool, pieces)), r->run), k));
+    for (int i = 0; i < in_run.count; i++)
+        tj_dims_push(&digits[DEPTH], in_run.at[i]);
+    tj_dims index = join_digits(p, digits);
+    r->access = tj_resolve_views(p->x, tj_broadcast_index(p->x, &index), views);
+    r->stride = k->axes ? tj_slope(r->access.offset, k) : zero;
+    for (int i = 0; i < r->access.bound_count; i++)
+        if (r->access.index[i]->axes & k->axes)
+            return false;
+    if (!r->stride || r->stride->axes || r->stride->low < 0)
+        return false;
+    r->access.offset = tj_minus(r->access.offset, tj_times(r->stride, k));
+    return !r->access.bound_count || tj_times(r->run, r->stride)->high < MAX_ZEROS;
+}
+
+/* The longest runs there are; at worst, runs of one element. */
+static reading find_reading(const product *p, int views, int64_t pieces)
+{
+    reading r;
+    for (int first = 0;
+         !try_reading(p, views, first, first < p->sizes[DEPTH].count ? pieces : 1, &r);)
+        first++;
+    return r;
+}
+
+static tj_expr innermost_depth(const product *p)
+{
+    tj_expr size = tj_number(p->x->exprs, 1);
+    for (int i = 0; i < p->sizes[DEPTH].count; i++)
+        size = tj_equals(p->sizes[DEPTH].at[i], 1) ? size : p->sizes[DEPTH].at[i];
+    return size;
+}
+
+bool tj_cpu_is_product(const tj_node *contract)
+{
+    if (contract->out->type.elem.kind != TJ_F32 || !tj_rank(contract->out))
+        return false;
+    product p = product_of(contract);
+    int innermost = tj_rank(contract->out) - 1;
+    while (innermost > 0 && tj_equals(tj_dim(contract->out, innermost), 1))
+        innermost--;
+    /* Packing at run time pays only if several rows share it. */
+    return p.kind[innermost] == COLUMNS && p.extent[DEPTH]->high > 0
+           && tj_count(contract->out)->high > 0
+           && (p.extent[ROWS]->high > 1 || tj_is_constant_view(p.w));
+}
+
+/* Reads through as many views as leave whole runs, close together unless they are very short. */
+void tj_cpu_product_demand(const tj_node *contract, tj_values *stored)
+{
+    enum { FEW_CHANNELS = 4 };
+    product p = product_of(contract);
+    tj_expr channels = innermost_depth(&p);
+    reading r;
+    for (int views = TJ_MAX_VIEWS; views >= 0; views--) {
+        r = find_reading(&p, views, 1);
+        bool is_whole = !tj_equals(r.run, 1) || channels->high <= FEW_CHANNELS;
+        if (is_whole
+            && (r.stride->high <= 1 || channels->high <= FEW_CHANNELS
+                || p.extent[COLUMNS]->high <= 64))
+            break;
+    }
+    /* The Winograd generator reads a concat in place. */
+    if (!tj_is(r.access.base, &tj_op_concat) || !tj_cpu_suits_winograd(contract))
+        TJ_PUSH(p.x->exprs->arena, *stored, (tj_value *)r.access.base);
+}
+
+static bool supports(const tj_generator *self, const tj_node *call)
+{
+    (void)self;
+    const tj_node *anchor = tj_cpu_anchor(call);
+    if (!anchor || anchor->op != &tj_op_contract || tj_cpu_is_window(anchor))
+        return false;
+    product p = product_of(anchor);
+    const tj_value *base = find_reading(&p, TJ_MAX_VIEWS, 1).access.base;
+    return base->blob || tj_is(base, &tj_op_input);
+}
+
+/* Where the weights are larger than the rows' data, threads split the columns, so each weight is
+ * fetched once; otherwise they split the rows, so each keeps its part of an image. */
+static bool splits_columns(const product *p, const reading *r)
+{
+    return tj_estimate(p->extent[DEPTH]) * tj_estimate(p->extent[COLUMNS])
+               * tj_estimate(p->extent[BATCH])
+           > tj_estimate(tj_count(r->access.base));
+}
+
+static int64_t task_rows(const product *p, tj_tile tile, bool by_columns, int threads)
+{
+    enum { MOST_ROWS = 256, ROWS_IN_CACHE = 48, TASKS_PER_THREAD = 8 };
+    double rows = tj_is_number(p->extent[ROWS]) ? (double)p->extent[ROWS]->number : MOST_ROWS;
+    double wanted = by_columns ? rows / ceil(rows / MOST_ROWS)
+                               : fmin(ROWS_IN_CACHE, rows * tj_estimate(p->extent[BATCH]) / threads
+                                                         / TASKS_PER_THREAD);
+    return (int64_t)fmax(by_columns ? ceil(wanted / tile.rows) : floor(wanted / tile.rows), 1)
+           * tile.rows;
+}
+
+static void list_configs(const tj_generator *self, const tj_node *call, tj_configs *configs)
+{
+    (void)self;
+    tj_kernel k = tj_kernel_for(call);
+    const tj_module *module = call->graph->module;
+    product p = product_of(k.anchor);
+    reading r = find_reading(&p, TJ_MAX_VIEWS, 1);
+    tj_expr distance = r.row->axes ? tj_slope(r.access.offset, r.row) : r.row;
+    bool is_even = distance && tj_is_number(distance) && !r.access.bound_count;
+    tj_tiles tiles = tj_cpu_tiles(k.arena, k.isa, p.extent[ROWS], p.extent[COLUMNS],
+                                  is_even ? MAX_EVEN_ROWS : MAX_POINTERS);
+    double batches = tj_estimate(p.extent[BATCH]), depth = tj_estimate(p.extent[DEPTH]);
+    for (int i = 0; i < 2 * tiles.count; i++) {
+        tj_tile tile = tiles.at[i / 2];
+        bool by_columns = i % 2;
+        int64_t rows = task_rows(&p, tile, by_columns, tj_cpu_threads(module));
+        double panels = ceil(tj_estimate(p.extent[COLUMNS]) / tile.vectors / k.isa->lanes);
+        double cycles =
+            batches * tj_cpu_product_cycles(k.isa, tile, p.extent[ROWS], p.extent[COLUMNS], depth);
+        cycles +=
+            is_even ? 0 : batches * panels * tj_estimate(p.extent[ROWS]) * tj_estimate(r.taps) / 2;
+        cycles = fmax(cycles,
+                      tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes)
+                          * tj_cpu_streams_weights(module));
+        cycles *= by_columns == splits_columns(&p, &r) ? 1 : 1.1;
+        if (cycles > RT_PARALLEL_WORK)
+            cycles *= tj_cpu_imbalance(
+                module, batches * panels * ceil(tj_estimate(p.extent[ROWS]) / (double)rows));
+        TJ_PUSH(k.arena, *configs,
+                (tj_config){tj_format(k.arena, "rows=%d vectors=%d task_rows=%d by_columns=%d",
+                                      tile.rows, tile.vectors, (int)rows, by_columns),
+                            cycles});
+    }
+}
+
+/* The fewest equal blocks of the depth that keep a block of a panel within `limit` elements. */
+static int64_t depth_blocks(const product *p, reading *r, int64_t limit)
+{
+    if (!tj_is_number(p->extent[DEPTH]))
+        return 1;
+    int64_t least = tj_ceil_div(p->extent[DEPTH]->number, limit);
+    for (int64_t blocks = least; blocks < 2 * least + 2; blocks++) {
+        if (r->taps->number % blocks == 0)
+            return blocks;
+        if (blocks % r->taps->number == 0 && r->run->number % (blocks / r->taps->number) == 0) {
+            reading cut = find_reading(p, TJ_MAX_VIEWS, blocks / r->taps->number);
+            if (tj_equals(cut.taps, blocks))
+                return *r = cut, blocks;
+        }
+    }
+    return 1;
+}
+
+static const char *bounds_code(tj_arena *arena, const tj_access *access, tj_expr tap, tj_expr at)
+{
+    tj_strings tests = {0};
+    for (int i = 0; i < access->bound_count; i++) {
+        tj_expr index =
+            tap->axes ? tj_substitute_axis(access->index[i], tap, at) : access->index[i];
+        TJ_PUSH(arena, tests,
+                tj_format(arena, "rt_within(%s, %s)", tj_c_expr(index, axis_names),
+                          tj_c_expr(access->limit[i], NULL)));
+    }
+    return tests.count ? tj_format(arena, "(%s)", tj_join(arena, &tests, " & ")) : "1";
+}
+
+/* The first and last tap of a window bound the others, if its slide is the only padding. */
+static bool has_interior(const product *p, const reading *r)
+{
+    const tj_node *slide = tj_slide_under(p->node);
+    return !r->access.bound_count
+           || (slide && r->run->high < SHORT_RUN && p->x == p->node->in[0]
+               && r->access.bound_count == __builtin_popcount(tj_unsafe_axes(slide)));
+}
+
+static tj_status weights_code(tj_kernel *k, const product *p, int pitch, tj_expr partial_floats,
+                              const char **code)
+{
+    if (!tj_is_constant_view(p->w)) {
+        tj_emitter *e = tj_emitter_new(k);
+        tj_expr batch = tj_variable(e, "batch", p->extent[BATCH]),
+                depth = tj_variable(e, "k", p->extent[DEPTH]);
+        tj_dims index =
+            index_in(p, p->w, batch, NULL, tj_lane_variable(e, "n", p->extent[COLUMNS]), depth);
+        const tj_hole holes[] = {tj_size_hole("offset", partial_floats),
+                                 {"element", tj_vector_code(e, "element =", p->w, index)}};
+        *code = tj_render(k->arena, "cpu/templates/pack.c.in", holes, TJ_COUNT(holes));
+        k->scratch_floats = tj_plus(partial_floats, tj_scaled(p->extent[DEPTH], pitch));
+        return TJ_OK;
+    }
+    tj_builder b = tj_scratch_builder(k);
+    tj_dims index = index_in(p, p->w, tj_at(&b, 0), NULL, tj_at(&b, 3), tj_at(&b, 2));
+    tj_dims shape =
+        TJ_DIMS(p->extent[BATCH], tj_number(b.exprs, 1), p->extent[DEPTH], p->extent[COLUMNS]);
+    const char *name;
+    TJ_TRY(tj_kernel_add_panels(k, &b, tj_read(&b, tj_copy_constant_view(&b, p->w), shape, index),
+                                pitch, &name));
+    *code = tj_format(k->arena, "const float *w = %s + (batch * %s + panel) * depth * PITCH;", name,
+                      tj_c_expr(tj_ceil_over(p->extent[COLUMNS], pitch), NULL));
+    k->scratch_floats = partial_floats;
+    return TJ_OK;
+}
+
+static const char *epilogue_code(tj_kernel *k, const product *p)
+{
+    tj_emitter *e = tj_emitter_new(k);
+    tj_expr batch = tj_variable(e, "batch", p->extent[BATCH]),
+            row = tj_variable(e, "m", p->extent[ROWS]);
+    return tj_epilogue_code(e, index_in(p, p->node->out, batch, row,
+                                        tj_lane_variable(e, "n", p->extent[COLUMNS]), NULL));
+}
+
+static bool has_cheap_epilogue(const tj_kernel *k)
+{
+    int cost = 0;
+    TJ_EACH_NODE(node, k->call->regions[0])
+        if (node->op->atom == TJ_ATOM_MAP)
+            cost += tj_fn_of(node) >= TJ_SQRT ? CHEAP_EPILOGUE : 1;
+    return cost <= CHEAP_EPILOGUE;
+}
+
+static tj_status write_contraction(tj_kernel *k, const char *config)
+{
+    const tj_module *module = k->call->graph->module;
+    product p = product_of(k->anchor);
+    reading r = find_reading(&p, TJ_MAX_VIEWS, 1);
+    int rows = (int)tj_config_value(config, "rows"),
+        vectors = (int)tj_config_value(config, "vectors"), pitch = vectors * k->isa->lanes;
+    int64_t block_rows = tj_config_value(config, "task_rows");
+    tj_expr all_rows = p.extent[ROWS], columns = p.extent[COLUMNS];
+    int64_t tiles = tj_ceil_div(tj_min(block_rows, (int64_t)tj_estimate(all_rows)), rows);
+    int64_t blocks = tiles > 1 ? depth_blocks(&p, &r, k->isa->cache_bytes / 8 / (4 * pitch)) : 1;
+    bool streams = tiles > 1 && tj_is_constant_view(p.w) && tj_cpu_streams_weights(module)
+                   && tj_estimate(p.extent[DEPTH]) * tj_estimate(columns) > 4096;
+
+    tj_dims grid =
+        TJ_DIMS(p.extent[BATCH], tj_ceil_over(all_rows, block_rows), tj_ceil_over(columns, pitch));
+    k->tasks = tj_product(k->exprs, &grid);
+    tj_dims task = tj_unflatten(&grid, tj_axis(k->exprs, 0, k->tasks));
+    const char *const task_name[] = {"task"}, *weights;
+    TJ_TRY(weights_code(k, &p, pitch, tj_number(k->exprs, blocks > 1 ? block_rows * pitch : 0),
+                        &weights));
+    k->flops = tj_scaled(tj_times(tj_count(p.node->out), p.extent[DEPTH]), 2);
+    tj_expr steps = tj_times(tj_times(p.extent[BATCH], tj_ceil_over(columns, k->isa->lanes)),
+                             tj_offset(p.extent[DEPTH], 4));
+    k->work = tj_over_int(tj_times(steps, tj_offset(all_rows, 2)), 2);
+
+    const char *first_tap = bounds_code(k->arena, &r.access, r.tap, tj_number(k->exprs, 0));
+    const char *last_tap = bounds_code(k->arena, &r.access, r.tap, tj_offset(r.taps, -1));
+    const tj_hole holes[] = {
+        {"rows", .number = rows},
+        {"fewer_rows", .number = tj_cpu_fewer_rows(all_rows, rows)},
+        {"has_single_rows", .number = tj_cpu_has_single_rows(all_rows, rows)},
+        {"task_rows", .number = block_rows},
+        tj_size_hole("all_rows", all_rows),
+        {"vectors", .number = vectors},
+        {"last_vectors", .number = tj_is_number(columns)
+                                       ? (columns->number - 1) % pitch / k->isa->lanes + 1
+                                       : vectors},
+        tj_size_hole("columns", columns),
+        tj_lanes_hole(k, "lanes", "n", columns),
+        {"is_ragged", .number = !tj_is_number(columns)},
+        {"blocks", .number = blocks},
+        tj_size_hole("taps", tj_over_int(r.taps, blocks)),
+        tj_size_hole("run", r.run),
+        tj_size_hole("stride", r.stride),
+        {"zeros",
+         .number = r.access.bound_count ? (int64_t)tj_times(r.run, r.stride)->high + 1 : 1},
+        {"lines", .number = streams ? tj_ceil_div(
+                                4 * pitch, 64 * tj_min(tiles, tj_is_number(all_rows) ? tiles : 2))
+                                    : 0},
+        {"row", tj_format(k->arena, "%s + %s", tj_kernel_operand_name(k, r.access.base),
+                          tj_c_expr(r.access.offset, axis_names))},
+        {"inside", bounds_code(k->arena, &r.access, r.tap, r.tap)},
+        {"skips_checks", .number = has_interior(&p, &r)},
+        {"interior", tj_format(k->arena, "%s & %s", first_tap, last_tap)},
+        {"batch", tj_c_expr(task.at[0], task_name)},
+        {"first", tj_c_expr(tj_scaled(task.at[1], block_rows), task_name)},
+        {"panel", tj_c_expr(task.at[2], task_name)},
+        {"weights", weights},
+        {"epilogue_rows", .number = has_cheap_epilogue(k) ? 64 : 1},
+        {"epilogue", epilogue_code(k, &p)},
+    };
+    tj_kernel_render(k, "contraction", holes, TJ_COUNT(holes));
+    return TJ_OK;
+}
+
+const tj_cpu_generator tj_cpu_contraction = {
+    {"contraction", supports, list_configs, tj_note_config}, write_contraction};

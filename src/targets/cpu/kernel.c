@@ -1,0 +1,178 @@
+#include "targets/cpu/kernel.h"
+
+#include <string.h>
+
+#include "codegen/c_text.h"
+#include "ir/interpret.h"
+#include "ir/view.h"
+
+const tj_node *tj_cpu_anchor(const tj_node *call)
+{
+    TJ_EACH_NODE(node, call->regions[0])
+        if (node->op == &tj_op_write || (node->body && !tj_read_of(node)) || tj_cpu_is_window(node))
+            return node;
+    return NULL;
+}
+
+tj_kernel tj_kernel_for(const tj_node *call)
+{
+    tj_module *module = call->graph->module;
+    tj_expr zero = tj_number(&module->exprs, 0);
+    return (tj_kernel){.arena = module->arena,
+                       .exprs = &module->exprs,
+                       .isa = tj_cpu_isa(module),
+                       .call = call,
+                       .anchor = tj_cpu_anchor(call),
+                       .result = call->regions[0]->output->in[0],
+                       .scratch_floats = zero,
+                       .flops = zero};
+}
+
+const char *tj_kernel_operand_name(tj_kernel *kernel, const tj_value *value)
+{
+    int i = 0;
+    while (i < kernel->operands.count && kernel->operands.at[i].value != value)
+        i++;
+    if (i == kernel->operands.count)
+        TJ_PUSH(kernel->arena, kernel->operands,
+                (tj_kernel_operand){value, value->type.elem, value->blob});
+    return tj_format(kernel->arena, "p%d", i + 1);
+}
+
+void tj_kernel_render(tj_kernel *kernel, const char *name, const tj_hole *holes, int count)
+{
+    tj_text operands = {.arena = kernel->arena};
+    tj_print(&operands, "%s *restrict p0 RT_UNUSED = call->operands[0];\n",
+             tj_c_storage_type(kernel->result->type.elem));
+    for (int i = 0; i < kernel->operands.count; i++)
+        tj_print(&operands, "const %s *restrict p%d RT_UNUSED = call->operands[%d];\n",
+                 tj_c_storage_type(kernel->operands.at[i].elem), i + 1, i + 1);
+    tj_print(&operands, "%s", kernel->sizes);
+    tj_hole *all = TJ_NEW(kernel->arena, tj_hole, count + 2);
+    memcpy(all, holes, (size_t)count * sizeof *holes);
+    all[count] = (tj_hole){"name", TJ_KERNEL_NAME};
+    all[count + 1] = (tj_hole){"operands", tj_string(&operands)};
+    kernel->source = tj_render(
+        kernel->arena, tj_format(kernel->arena, "cpu/templates/%s.c.in", name), all, count + 2);
+}
+
+tj_hole tj_size_hole(const char *name, tj_expr size)
+{
+    return (tj_hole){name, tj_c_expr(size, NULL)};
+}
+
+tj_hole tj_lanes_hole(const tj_kernel *kernel, const char *name, const char *variable,
+                      tj_expr extent)
+{
+    if (tj_equals(tj_modulo(extent, tj_number(kernel->exprs, kernel->isa->lanes)), 0))
+        return (tj_hole){name, "RT_LANES"};
+    if (extent->high < kernel->isa->lanes)
+        return tj_size_hole(name, extent);
+    return (tj_hole){name, tj_format(kernel->arena, "rt_min(RT_LANES, %s - %s)",
+                                     tj_c_expr(extent, NULL), variable)};
+}
+
+tj_builder tj_scratch_builder(const tj_kernel *kernel)
+{
+    tj_builder b = tj_builder_for(tj_graph_new(kernel->call->graph->module));
+    b.verbatim = true; /* one pass over the weights at the end, with no copies on the way */
+    return b;
+}
+
+bool tj_is_constant_view(const tj_value *value)
+{
+    for (; tj_is_view(value->node); value = value->node->in[0]) {
+        const tj_dims *index = tj_attr_dims(tj_read_of(value->node), "index");
+        for (int i = 0; i < index->count; i++)
+            if (index->at[i]->symbolic)
+                return false;
+        if (!tj_dims_static(tj_shape(value)))
+            return false;
+    }
+    return value->blob;
+}
+
+tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value)
+{
+    tj_value *operand = value->blob ? NULL : tj_copy_constant_view(scratch, value->node->in[0]),
+             *copy;
+    tj_clone(scratch, value->node, &operand, &copy);
+    return copy;
+}
+
+tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value *matrices,
+                               int pitch, const char **name)
+{
+    tj_builder *b = scratch;
+    tj_dims shape = TJ_DIMS(tj_dim(matrices, 0), tj_ceil_over(tj_dim(matrices, 3), pitch),
+                            tj_dim(matrices, 1), tj_dim(matrices, 2), tj_number(b->exprs, pitch));
+    tj_dims index = TJ_DIMS(tj_at(b, 0), tj_at(b, 2), tj_at(b, 3),
+                            tj_plus(tj_scaled(tj_at(b, 1), pitch), tj_at(b, 4)));
+    tj_value *panels = tj_read_padded(b, matrices, shape, index, 0);
+    TJ_TRY(b->status);
+    tj_tensor packed;
+    TJ_TRY(tj_interpret_constants(panels->node, &packed));
+    tj_value *constant = tj_constant(b, &packed);
+    tj_blob_drop(packed.blob);
+    *name = tj_kernel_operand_name(kernel, constant);
+    return b->status;
+}
+
+unsigned tj_unsafe_axes(const tj_node *read_node)
+{
+    const tj_node *read = tj_read_of(read_node);
+    if (!tj_attr_int(read, "padded"))
+        return 0;
+    const tj_dims *index = tj_attr_dims(read, "index");
+    tj_dims axes = tj_axes_over(read_node->out->exprs, tj_shape(read_node->out), 0);
+    unsigned unsafe = 0;
+    for (int i = 0; i < index->count; i++) {
+        tj_expr at = tj_substitute(index->at[i], axes.at, axes.count);
+        tj_expr room = tj_offset(tj_minus(tj_dim(read_node->in[0], i), at), -1);
+        unsafe |= (unsigned)!(tj_proves_nonnegative(at) && tj_proves_nonnegative(room)) << i;
+    }
+    return unsafe;
+}
+
+tj_access tj_resolve_views(const tj_value *value, tj_dims index, int depth)
+{
+    tj_access access = {0};
+    for (; depth > 0 && tj_is_view(value->node); depth--, value = value->node->in[0]) {
+        unsigned unsafe = tj_unsafe_axes(value->node);
+        if (unsafe
+            && (tj_attr_float(tj_read_of(value->node), "fill") != 0
+                || access.bound_count > TJ_MAX_RANK))
+            break;
+        index = tj_source_index(value->node, &index);
+        for (; unsafe; unsafe &= unsafe - 1) {
+            access.index[access.bound_count] = index.at[__builtin_ctz(unsafe)];
+            access.limit[access.bound_count++] = tj_dim(value->node->in[0], __builtin_ctz(unsafe));
+        }
+    }
+    access.base = value;
+    access.offset = tj_flatten(value->exprs, tj_shape(value), &index);
+    return access;
+}
+
+const tj_node *tj_slide_under(const tj_node *anchor)
+{
+    const tj_node *slide = anchor->input_count ? anchor->in[0]->node : anchor;
+    if (slide->op == &tj_op_reshape)
+        slide = slide->in[0]->node;
+    if (slide->op != &tj_op_slide || (anchor->op != &tj_op_contract && anchor->op != &tj_op_reduce))
+        return NULL;
+    /* The anchor keeps the slide's leading axes, and sums or compares over exactly its windows. */
+    int count = tj_rank(slide->in[0]) - 2;
+    tj_dims own = tj_dims_range(tj_shape(anchor->in[0]), 0, 1 + 2 * count),
+            slid = tj_dims_range(tj_shape(slide->out), 0, 1 + 2 * count);
+    unsigned leading = tj_attr_axes(anchor, "axes") & ((2U << 2 * count) - 1);
+    return tj_dims_equal(&own, &slid) && leading == ((1U << count) - 1) << (1 + count) ? slide
+                                                                                       : NULL;
+}
+
+tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback)
+{
+    const tj_dims *list = tj_attr_dims(slide, name);
+    axis += list->count - 2;
+    return axis >= 0 && list->count ? list->at[axis] : tj_number(slide->out->exprs, fallback);
+}

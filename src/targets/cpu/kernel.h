@@ -1,0 +1,93 @@
+/* What the CPU's generators share: a kernel while it is being written. */
+#ifndef TJ_TARGETS_CPU_KERNEL_H
+#define TJ_TARGETS_CPU_KERNEL_H
+
+#include "base/template.h"
+#include "cpu/rt-call.h"
+#include "targets/cpu/machine.h"
+#include "trijet/ops.h"
+#include "tune/generator.h"
+
+/* Stands for the kernel's name in its source, so that equal kernels have equal text. */
+#define TJ_KERNEL_NAME "@kernel@"
+
+typedef struct {
+    const tj_value *value; /* an input or a constant of the region */
+    tj_elem elem;
+    const tj_blob *blob; /* null for an input */
+} tj_kernel_operand;
+
+typedef struct {
+    tj_arena *arena;
+    tj_exprs *exprs;
+    const tj_isa *isa;
+    const tj_node *call, *anchor; /* no anchor in a loop nest */
+    const tj_value *result;
+    TJ_VEC(tj_kernel_operand) operands; /* passed after the result */
+    const char *sizes;                  /* declares the symbols' variables */
+    bool can_fault;
+    /* What a generator fills in. */
+    const char *source;
+    tj_expr tasks, scratch_floats; /* scratch is per thread */
+    tj_expr work;                  /* cycles, roughly */
+    tj_expr flops;
+} tj_kernel;
+
+typedef struct {
+    tj_generator generator;
+    tj_status (*write)(tj_kernel *kernel, const char *config);
+} tj_cpu_generator;
+
+extern const tj_cpu_generator tj_cpu_nest, tj_cpu_scatter, tj_cpu_custom, tj_cpu_contraction,
+    tj_cpu_winograd, tj_cpu_window, tj_cpu_attention;
+extern const tj_generator *const tj_cpu_generators[];
+
+/* The node of a call that needs a generator of its own, or null. */
+const tj_node *tj_cpu_anchor(const tj_node *call);
+tj_kernel tj_kernel_for(const tj_node *call);
+/* The C name of a stored value. */
+const char *tj_kernel_operand_name(tj_kernel *kernel, const tj_value *value);
+/* Renders one of runtime/cpu/templates, adding the holes "name" and "operands". */
+void tj_kernel_render(tj_kernel *kernel, const char *name, const tj_hole *holes, int count);
+
+/* Holes for an expression without axes, and for how many lanes at `variable` are below `extent`. */
+tj_hole tj_size_hole(const char *name, tj_expr size);
+tj_hole tj_lanes_hole(const tj_kernel *kernel, const char *name, const char *variable,
+                      tj_expr extent);
+
+/* Packing weights: constants are rearranged by the IR's own operators, in a scratch graph. */
+tj_builder tj_scratch_builder(const tj_kernel *kernel);
+bool tj_is_constant_view(const tj_value *value);
+tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value);
+/* Stores [batch, point, depth, columns] as [batch, panel, point, depth, pitch], padded with zeros.
+ */
+tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value *matrices,
+                               int pitch, const char **name);
+
+enum { TJ_MAX_VIEWS = 8 };
+
+/* A chain of views, as one access to memory. */
+typedef struct {
+    const tj_value *base;
+    tj_expr offset;
+    int bound_count; /* the element is zero unless each index[i] is in [0, limit[i]) */
+    tj_expr index[2 * TJ_MAX_RANK], limit[2 * TJ_MAX_RANK];
+} tj_access;
+/* Follows at most `depth` views, and none that pads with anything but zero. */
+tj_access tj_resolve_views(const tj_value *value, tj_dims index, int depth);
+/* The axes on which a padded read can leave its operand, as bits. */
+unsigned tj_unsafe_axes(const tj_node *read_node);
+
+/* Windows: the slide that a contraction or a reduction covers, or null. */
+const tj_node *tj_slide_under(const tj_node *anchor);
+/* An entry of a slide's attribute, for the last two axes of position; `fallback` if it has none. */
+tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback);
+
+/* What fusion must know of each kind of anchor. */
+bool tj_cpu_is_product(const tj_node *contract);
+void tj_cpu_product_demand(const tj_node *contract, tj_values *stored);
+bool tj_cpu_suits_winograd(const tj_node *contract);
+bool tj_cpu_is_window(const tj_node *node);
+bool tj_cpu_is_attention(const tj_node *node);
+
+#endif

@@ -1,0 +1,142 @@
+/* The cpu target's passes: from operators to atoms, to kernels, to a config for each. */
+#include "ir/interpret.h"
+#include "ir/view.h"
+#include "jets/group.h"
+#include "targets/cpu/cpu.h"
+#include "targets/cpu/kernel.h"
+
+const tj_generator *const tj_cpu_generators[] = {
+    &tj_cpu_nest.generator,      &tj_cpu_scatter.generator,
+    &tj_cpu_custom.generator,    &tj_cpu_contraction.generator,
+    &tj_cpu_winograd.generator,  &tj_cpu_window.generator,
+    &tj_cpu_attention.generator, NULL};
+
+static bool has_own_kernel(const tj_node *node)
+{
+    return node->body && node->output_count == 1 && tj_note(node, "cpu_kernel");
+}
+
+static bool must_expand(const tj_node *node)
+{
+    return node->op == &tj_op_call ? !tj_note(node, "generator")
+                                   : node->body && !tj_read_of(node) && node->op != &tj_op_contract
+                                         && !tj_cpu_is_attention(node) && !has_own_kernel(node);
+}
+
+/* Contractions wait until their operands have settled. */
+static bool is_plain_sum(const tj_node *contract)
+{
+    return !tj_cpu_is_window(contract) && !tj_cpu_is_product(contract);
+}
+
+/* Unlike fold-constants this may enlarge a constant, as when weights are dequantized: the
+ * alternative is to compute it on every run. */
+static bool can_precompute(const tj_node *node)
+{
+    enum { GROWTH = 8, SMALL = 1 << 22 };
+    if (!node->input_count || node->output_count != 1 || node->op->region_count
+        || tj_has_effect(node) || tj_is_view(node) || tj_mentions_symbols(node))
+        return false;
+    double held = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!tj_is_constant_view(node->in[i]))
+            return false;
+        held += node->in[i]->blob ? (double)node->in[i]->blob->size : 0;
+    }
+    return tj_estimate(tj_count(node->out)) * tj_elem_size(node->out->type.elem)
+           <= GROWTH * held + SMALL;
+}
+
+static tj_status precompute(tj_builder *b, tj_node *node)
+{
+    tj_tensor tensor;
+    TJ_TRY(tj_interpret_constants(node, &tensor));
+    tj_value *constant = tj_constant(b, &tensor);
+    tj_blob_drop(tensor.blob);
+    return tj_replace(b, node, constant);
+}
+
+static tj_role role_of(const tj_node *node)
+{
+    if (node->op == &tj_op_write || has_own_kernel(node))
+        return TJ_ROLE_ALONE;
+    return node->op == &tj_op_contract || node->op == &tj_op_sdpa || tj_cpu_is_window(node)
+               ? TJ_ROLE_ANCHOR
+               : TJ_ROLE_ELEMENTS;
+}
+
+static void demand(const tj_node *anchor, tj_values *stored)
+{
+    if (anchor->op == &tj_op_contract && !tj_cpu_is_window(anchor))
+        tj_cpu_product_demand(anchor, stored);
+    if (!tj_cpu_is_window(anchor) && !tj_cpu_suits_winograd(anchor))
+        return;
+    /* These load each pixel several times, so its channels must be together. */
+    tj_value *image = tj_slide_under(anchor)->in[0];
+    tj_dims index = tj_axes_over(image->exprs, tj_shape(image), 0);
+    tj_expr channel = index.at[index.count - 1],
+            offset = tj_resolve_views(image, index, TJ_MAX_VIEWS).offset;
+    tj_expr step = channel->axes ? tj_slope(offset, channel) : NULL;
+    if (!step || !tj_equals(step, 1))
+        TJ_PUSH(image->exprs->arena, *stored, image);
+}
+
+static tj_status group(tj_builder *b, tj_graph *graph)
+{
+    tj_nodes nodes = tj_all_nodes(graph);
+    double weight_bytes = 0;
+    for (int i = 0; i < nodes.count; i++) {
+        const tj_node *node = nodes.at[i];
+        if (node->op == &tj_op_bind
+            || (node->output_count && node->out->type.elem.kind == TJ_FIXED))
+            return tj_fail(b->arena, "the cpu target does not support %s",
+                           node->op == &tj_op_bind ? "sizes that depend on data" : "fixed point");
+        if (node->op == &tj_op_const && node->out->uses
+            && node->out->uses->node->op != &tj_op_gather)
+            weight_bytes += (double)node->out->blob->size;
+    }
+    if (!tj_setting(graph->module, "weight_bytes"))
+        tj_put_attr(b->arena, &graph->module->settings, TJ_FLOAT("weight_bytes", weight_bytes));
+    return tj_group_kernels(graph,
+                            &(tj_fusion_rules){role_of, demand, tj_cpu_isa(graph->module)->lanes});
+}
+
+static bool lacks_config(const tj_node *call)
+{
+    return !tj_note(call, "generator");
+}
+
+static tj_status configure(tj_builder *b, tj_node *call)
+{
+    return tj_apply_default(tj_cpu_generators, b, call);
+}
+
+tj_status tj_cpu_register(tj_registry *registry)
+{
+    const tj_pass passes[] = {
+        {"expand", "Replaces operators that have no kernel of their own by their bodies.",
+         .match = must_expand, .transform = tj_expand},
+        {"expand-sums", "Leaves contractions that no product kernel suits to loop nests.",
+         &tj_op_contract, is_plain_sum, tj_expand},
+        {"precompute", "Computes what depends only on constants, even if it grows.",
+         .match = can_precompute, .transform = precompute},
+        {"group", "Groups atoms into kernels.", .transform_graph = group},
+        {"configure", "Gives each kernel the generator and config that the cost model prefers.",
+         &tj_op_call, lacks_config, configure},
+    };
+    const tj_flow flows[] = {
+        {"lower", "Operators to atoms, products and attention.",
+         TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
+                  "simplify-arithmetic", "cpu:precompute", "cpu:expand-sums",
+                  "common-subexpressions"),
+         .required = TJ_NAMES("optimize")},
+        {"kernels", "Atoms to kernels.", TJ_NAMES("cpu:group"), .required = TJ_NAMES("cpu:lower")},
+        {"compile", "Everything before code is written.", TJ_NAMES("cpu:configure"),
+         .required = TJ_NAMES("cpu:kernels")},
+    };
+    for (int i = 0; i < TJ_COUNT(passes); i++)
+        TJ_TRY(tj_register_pass(registry, &passes[i], "cpu"));
+    for (int i = 0; i < TJ_COUNT(flows); i++)
+        TJ_TRY(tj_register_flow(registry, &flows[i], "cpu"));
+    return TJ_OK;
+}

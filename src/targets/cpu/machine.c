@@ -1,0 +1,154 @@
+#include "targets/cpu/machine.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "cpu/rt-entry.h"
+#include "targets/cpu/cpu.h"
+
+#define HAS(feature) "__builtin_cpu_supports(\"" feature "\")"
+enum { AVX512, AVX2, NEON, GENERIC };
+
+static const tj_isa isas[] = {
+    [AVX512] = {"avx512",
+                16,
+                32,
+                1 << 20,
+                {"-DRT_LANES=16", "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma",
+                 "-mbmi2"},
+                HAS("avx512f") " && " HAS("avx512dq") "\n    && " HAS("avx512vl") " && " HAS(
+                    "avx512bw")},
+    [AVX2] = {"avx2",
+              8,
+              16,
+              1 << 19,
+              {"-DRT_LANES=8", "-mavx2", "-mfma"},
+              HAS("avx2") " && " HAS("fma")},
+    [NEON] = {"neon", 4, 32, 1 << 19, {"-march=armv8-a+simd"}, "1"},
+    [GENERIC] = {"generic", 4, 14, 1 << 18, {NULL}, "1"},
+};
+
+static const tj_isa *native_isa(void)
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")
+        && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+        return &isas[AVX512];
+    return &isas[__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? AVX2 : GENERIC];
+#elif defined(__aarch64__)
+    return &isas[NEON];
+#else
+    return &isas[GENERIC];
+#endif
+}
+
+static const tj_isa *isa_named(const char *name)
+{
+    for (int i = 0; name && i < TJ_COUNT(isas); i++)
+        if (!strcmp(isas[i].name, name))
+            return &isas[i];
+    return !name || !strcmp(name, "native") ? native_isa() : NULL;
+}
+
+tj_status tj_cpu_resolve(tj_arena *arena, const char *choice, const char **instruction_set)
+{
+    const tj_isa *isa = isa_named(choice);
+    if (!isa)
+        return tj_fail(arena,
+                       "unknown cpu \"%s\"; the choices are native, avx2, avx512, neon and generic",
+                       choice);
+    *instruction_set = isa->name;
+    return TJ_OK;
+}
+
+const tj_isa *tj_cpu_isa(const tj_module *module)
+{
+    return isa_named(tj_setting(module, "cpu") ? tj_setting(module, "cpu")->text : NULL);
+}
+
+int tj_cpu_threads(const tj_module *module)
+{
+
+    return tj_setting(module, "threads")
+               ? (int)tj_min(tj_max(tj_setting(module, "threads")->i, 1), RT_MAX_THREADS)
+               : 1;
+}
+
+tj_tiles tj_cpu_tiles(tj_arena *arena, const tj_isa *isa, tj_expr rows, tj_expr columns,
+                      int max_rows)
+{
+    enum { MAX_VECTORS = 8 };
+    tj_tiles tiles = {0};
+    for (int vectors = 1;
+         vectors <= MAX_VECTORS && (vectors == 1 || (vectors - 1) * isa->lanes < columns->high);
+         vectors++) {
+        for (int r = 1; r <= max_rows && (r == 1 || r <= rows->high); r++) {
+            int held = r > 1 ? vectors : 1; /* a single row uses each weight once */
+            if (r * vectors + held + 1 <= isa->registers)
+                TJ_PUSH(arena, tiles, (tj_tile){r, vectors});
+        }
+    }
+    return tiles;
+}
+
+int tj_cpu_fewer_rows(tj_expr rows, int tile_rows)
+{
+    return tj_is_number(rows) ? (int)(rows->number % tile_rows)
+           : tile_rows > 3    ? 2 + tile_rows / 9
+                              : 0;
+}
+
+bool tj_cpu_has_single_rows(tj_expr rows, int tile_rows)
+{
+    return tj_is_number(rows) ? rows->number % tile_rows == 1 : tile_rows > 1;
+}
+
+/* One step of the depth: two multiply-adds or two loads a cycle, a latency of four, and weights
+ * from the second-level cache. */
+static double step_cycles(double rows, double vectors)
+{
+    double bound = fmax(fmax(rows * vectors / 2, 4), fmax((rows + vectors) / 2, 1.5 * vectors));
+    return rows && vectors ? bound + 0.04 * (rows + 2 * vectors) : 0;
+}
+
+static double panel_cycles(tj_tile tile, tj_expr rows, double vectors, double depth)
+{
+    enum { TILE_OVERHEAD = 20 };
+    double count = tj_estimate(rows),
+           whole = tj_is_number(rows) ? floor(count / tile.rows) : count / tile.rows;
+    double rest = tj_is_number(rows) ? count - whole * tile.rows : tile.rows / 4.0;
+    /* Each further tile shape costs compile time, and instruction cache. */
+    double steps = whole * step_cycles(tile.rows, vectors) + 1.02 * step_cycles(rest, vectors);
+    return vectors ? depth * steps + (whole + (rest > 0)) * TILE_OVERHEAD + count * vectors : 0;
+}
+
+double tj_cpu_product_cycles(const tj_isa *isa, tj_tile tile, tj_expr rows, tj_expr columns,
+                             double depth)
+{
+    double vectors = ceil(tj_estimate(columns) / isa->lanes),
+           panels = floor(vectors / tile.vectors);
+    return panels * panel_cycles(tile, rows, tile.vectors, depth)
+           + 1.02 * panel_cycles(tile, rows, vectors - panels * tile.vectors, depth);
+}
+
+static double weight_bytes(const tj_module *module)
+{
+    return tj_setting(module, "weight_bytes") ? tj_setting(module, "weight_bytes")->f : 0;
+}
+
+double tj_cpu_stream_cycles(const tj_module *module, double bytes)
+{
+    enum { SHARED_CACHE = 8 << 20, FROM_CACHE = 28, FROM_MEMORY = 10 };
+    return bytes / (weight_bytes(module) < SHARED_CACHE ? FROM_CACHE : FROM_MEMORY);
+}
+
+bool tj_cpu_streams_weights(const tj_module *module)
+{
+    return weight_bytes(module) > tj_cpu_isa(module)->cache_bytes;
+}
+
+double tj_cpu_imbalance(const tj_module *module, double tasks)
+{
+    int threads = tj_cpu_threads(module);
+    return tasks > 0 ? ceil(tasks / threads) * threads / tasks : 1;
+}

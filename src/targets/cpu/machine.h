@@ -1,0 +1,39 @@
+/* Instruction sets, and the model of a core that picks configs. Costs are in cycles. */
+#ifndef TJ_TARGETS_CPU_MACHINE_H
+#define TJ_TARGETS_CPU_MACHINE_H
+
+#include "trijet/graph.h"
+
+typedef struct {
+    const char *name;
+    int lanes, registers;
+    int cache_bytes; /* of one core's own */
+    const char *flags[8];
+    const char *check; /* a C condition: this CPU has them */
+} tj_isa;
+
+const tj_isa *tj_cpu_isa(const tj_module *module);
+int tj_cpu_threads(const tj_module *module);
+
+/* A register tile: rows of vectors. */
+typedef struct {
+    int rows, vectors;
+} tj_tile;
+typedef TJ_VEC(tj_tile) tj_tiles;
+
+/* The tiles that fit the registers and are no larger than a product of these sizes. */
+tj_tiles tj_cpu_tiles(tj_arena *arena, const tj_isa *isa, tj_expr rows, tj_expr columns,
+                      int max_rows);
+/* The smaller tile for rows that are left over, and whether single rows can still remain. */
+int tj_cpu_fewer_rows(tj_expr rows, int tile_rows);
+bool tj_cpu_has_single_rows(tj_expr rows, int tile_rows);
+double tj_cpu_product_cycles(const tj_isa *isa, tj_tile tile, tj_expr rows, tj_expr columns,
+                             double depth);
+/* For one core to read weights that it does not hold. */
+double tj_cpu_stream_cycles(const tj_module *module, double bytes);
+/* Whether a model's weights outgrow the cores' own caches. */
+bool tj_cpu_streams_weights(const tj_module *module);
+/* How much longer than an even share the busiest thread works. */
+double tj_cpu_imbalance(const tj_module *module, double tasks);
+
+#endif

@@ -1,0 +1,105 @@
+/* The cpu target's part of manifest.json. */
+#include <string.h>
+
+#include "targets/cpu/program.h"
+
+/* Jansson refuses text that is not UTF-8; such a name appears in its quoted form. */
+static json_t *name_json(tj_arena *arena, const char *name)
+{
+    json_t *text = name ? json_string(name) : json_null();
+    return text ? text : json_string(tj_quoted(arena, name));
+}
+
+static json_t *dims_json(tj_arena *arena, const tj_dims *dims)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < dims->count; i++) {
+        tj_expr size = dims->at[i];
+        json_array_append_new(list,
+                              tj_is_number(size)
+                                  ? json_integer(size->number)
+                                  : name_json(arena, size->name ? size->name : tj_expr_text(size)));
+    }
+    return list;
+}
+
+static json_t *tensor_json(tj_arena *arena, const char *name, const tj_value *value)
+{
+    return json_pack("{so ss so}", "name", name_json(arena, name), "dtype",
+                     tj_elem_text(arena, value->type.elem), "shape",
+                     dims_json(arena, tj_shape(value)));
+}
+
+/* The distinct values of a note in a kernel; with no note named, its layers. */
+static json_t *notes_json(tj_arena *arena, const tj_node *call, const char *note)
+{
+    tj_strings found = {0};
+    TJ_EACH_NODE(node, call->regions[0]) {
+        const char *text =
+            note ? (tj_note(node, note) ? tj_note(node, note)->text : NULL) : node->layer;
+        if (text && node->op != &tj_op_const
+            && (!note || tj_note(node, note)->kind == TJ_ATTR_TEXT))
+            tj_add_unique(arena, &found, text);
+    }
+    json_t *list = json_array();
+    for (int i = 0; i < found.count; i++)
+        json_array_append_new(list, name_json(arena, found.at[i]));
+    return list;
+}
+
+/* A result that is only relabelled into one of the model's tensors holds that tensor. */
+static tj_origin origin_of(const tj_value *value, const tj_value **holder)
+{
+    while (!value->origin.tensor && value->use_count == 1
+           && value->uses->node->op == &tj_op_reshape)
+        value = value->uses->node->out;
+    *holder = value;
+    return value->origin;
+}
+
+static json_t *kernel_json(const tj_program *p, int number)
+{
+    const tj_launch *launch = &p->launches.at[number];
+    const tj_node *call = launch->kernel.call;
+    const tj_value *holder;
+    tj_origin origin = call->graph == p->graph ? origin_of(call->out, &holder)
+                                               : (holder = call->out, (tj_origin){0});
+    json_t *kernel = json_pack(
+        "{ss so so so ss ss sI ss ss so so}", "name",
+        tj_format(p->arena, "%s_kernel_%d", p->name, launch->function), "jets",
+        notes_json(p->arena, call, "jet"), "near_misses", notes_json(p->arena, call, "near_miss"),
+        "layers", notes_json(p->arena, call, NULL), "generator", tj_note(call, "generator")->text,
+        "config", tj_note(call, "config")->text, "flops",
+        (json_int_t)tj_estimate(launch->kernel.flops), "dtype",
+        tj_elem_text(p->arena, holder->type.elem), "type", tj_type_text(p->arena, &holder->type),
+        "tensor", name_json(p->arena, origin.tensor), "order",
+        origin.order ? dims_json(p->arena, origin.order) : json_null());
+    return kernel;
+}
+
+json_t *tj_cpu_manifest(const tj_program *p)
+{
+    const tj_graph *graph = p->graph;
+    json_t *symbols = json_array(), *inputs = json_array(), *outputs = json_array(),
+           *kernels = json_array();
+    for (int i = 0; i < p->symbols.count; i++)
+        json_array_append_new(symbols, name_json(p->arena, p->symbols.at[i]->name));
+    for (int i = 0; i < graph->inputs.count; i++)
+        json_array_append_new(inputs,
+                              tensor_json(p->arena, tj_input_name(graph, i), graph->inputs.at[i]));
+    for (int i = 0; i < graph->output->input_count; i++)
+        json_array_append_new(
+            outputs, tensor_json(p->arena, tj_output_name(graph, i), graph->output->in[i]));
+    for (int i = 0; i < p->launches.count; i++)
+        json_array_append_new(kernels, kernel_json(p, i));
+    json_t *memory =
+        json_pack("{sI so so}", "weights", (json_int_t)p->weights_size, "workspace",
+                  p->symbols.count ? json_null() : json_integer(p->memory.size), "live",
+                  p->symbols.count ? json_null() : json_integer(p->memory.most_live));
+    return json_pack(
+        "{ss ss ss ss si so so so so so}", "library", tj_format(p->arena, "lib%s.so", p->name),
+        "weights", tj_format(p->arena, "%s.weights", p->name), "entry",
+        tj_format(p->arena, "%s_entry", p->name), "cpu", tj_cpu_isa(graph->module)->name, "threads",
+        tj_cpu_threads(graph->module), "symbols", symbols, "inputs", inputs, "outputs", outputs,
+        "kernels", kernels, "memory", memory);
+}

@@ -1,0 +1,34 @@
+/* Code generators. One offers configs for a kernel, a call that grouping made, and applies one.
+ * A config is text such as "rows=6 vectors=4", so that it can be shown, stored and replayed. */
+#ifndef TJ_TUNE_GENERATOR_H
+#define TJ_TUNE_GENERATOR_H
+
+#include "trijet/flow.h"
+
+typedef struct {
+    const char *text;
+    double cycles; /* by the cost model */
+} tj_config;
+typedef TJ_VEC(tj_config) tj_configs;
+
+typedef struct tj_generator {
+    const char *name;
+    bool (*supports)(const struct tj_generator *self, const tj_node *kernel);
+    /* At least one for a kernel that it supports. The cheapest is its default. */
+    void (*configs)(const struct tj_generator *self, const tj_node *kernel, tj_configs *configs);
+    tj_status (*apply)(const struct tj_generator *self, tj_builder *b, tj_node *kernel,
+                       const char *config);
+} tj_generator;
+
+/* A generator's configs, cheapest first; none if it does not support the kernel. */
+tj_configs tj_ranked_configs(const tj_generator *generator, const tj_node *kernel);
+tj_config tj_default_config(const tj_generator *generator, const tj_node *kernel);
+/* Applies the cheapest default among generators, a list that ends in null. */
+tj_status tj_apply_default(const tj_generator *const *generators, tj_builder *b, tj_node *kernel);
+
+/* The usual `apply`: the notes "generator" and "config", which the target's writer follows. */
+tj_status tj_note_config(const tj_generator *self, tj_builder *b, tj_node *kernel,
+                         const char *config);
+int64_t tj_config_value(const char *config, const char *name);
+
+#endif
