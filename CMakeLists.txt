@@ -22,25 +22,26 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzi
 file(GLOB_RECURSE all_files CONFIGURE_DEPENDS src/* runtime/* include/*)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/")
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-list(APPEND sources runtime/cpu/rt-pool.c)
-add_executable(trijet_command ${cli_sources})
-set_target_properties(trijet_command PROPERTIES OUTPUT_NAME trijet)
-target_link_libraries(trijet_command PRIVATE trijet)
-add_executable(digits_demo examples/digits/demo.c)
-target_link_libraries(digits_demo PRIVATE trijet)
 add_custom_command(
   OUTPUT embedded.c
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded.c -P
           ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${all_files} cmake/embed.cmake)
 
-add_library(trijet SHARED ${sources} embedded.c)
+add_library(trijet SHARED ${sources} runtime/cpu/rt-pool.c embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
 target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/onnx.cmake)
 
-if(TRIJET_PYTHON )
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(trijet_command ${cli_sources})
+set_target_properties(trijet_command PROPERTIES OUTPUT_NAME trijet)
+target_link_libraries(trijet_command PRIVATE trijet)
+
+add_executable(digits_demo examples/digits/demo.c)
+target_link_libraries(digits_demo PRIVATE trijet)
+
+if(TRIJET_PYTHON)
   add_subdirectory(python)
 endif()
 if(TRIJET_TESTS)

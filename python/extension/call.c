@@ -105,17 +105,16 @@ typedef struct {
 
 static bool execute(py_model *self, frame *f)
 {
-    int inputs = self->input_count;
-    trijet_array *outputs = f->arrays + inputs;
+    trijet_array *outputs = f->arrays + self->input_count;
+    const trijet_array *shapes = self->outputs ? self->outputs : outputs;
     trijet_error *error =
         self->outputs ? NULL : trijet_output_shapes(self->model, f->arrays, outputs);
     if (error)
         return py_raise(error);
     for (int i = 0; i < self->output_count; i++, f->held++) {
-        const trijet_array *shape = self->outputs ? &self->outputs[i] : &outputs[i];
-        if (!(f->objects[f->held] = new_output(self->dtypes[f->held], shape)))
+        if (!(f->objects[f->held] = new_output(self->dtypes[f->held], &shapes[i])))
             return false;
-        describe((PyArrayObject *)f->objects[f->held], shape->dtype, &outputs[i]);
+        describe((PyArrayObject *)f->objects[f->held], shapes[i].dtype, &outputs[i]);
     }
     bool is_short = self->has_little_work;
     for (int i = 0; i < f->held && is_short; i++)

@@ -32,7 +32,7 @@ static void add_floats(tally *sum, double wanted, double got)
 /* Axis i of `wanted` is axis order[i] of `got`; a null order leaves them as they are. */
 static tj_difference compare(const tj_tensor *wanted, const void *got, const int *order)
 {
-    int64_t strides[TJ_MAX_RANK], index[TJ_MAX_RANK] = {0}, place = 0;
+    int64_t strides[TJ_MAX_RANK] = {0}, index[TJ_MAX_RANK] = {0}, place = 0;
     for (int axis = 0; axis < wanted->rank; axis++) {
         strides[axis] = 1;
         for (int other = 0; other < wanted->rank; other++)
