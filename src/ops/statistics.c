@@ -49,12 +49,16 @@ static tj_value *softmax_body(tj_builder *b, const tj_node *node)
 const tj_op tj_op_softmax = {
     ALONG_AN_AXIS(softmax, "Exponentials, scaled to sum to 1 along an axis."), TJ_SCHEMA(AXIS)};
 
+/* The peak's own 1 stays out of the sum, where it would swamp the others. */
 static tj_value *log_softmax_body(tj_builder *b, const tj_node *node)
 {
     unsigned axis = 1U << tj_attr_axis(node, "axis");
-    tj_value *x = below_peak(b, node, axis);
-    tj_value *sum = tj_reduce(b, TJ_ADD, tj_map(b, TJ_EXP, x), axis);
-    return tj_cast(b, tj_sub(b, x, tj_map(b, TJ_LOG, sum)), node->in[0]->type.elem);
+    tj_value *x = below_peak(b, node, axis), *zero = tj_like(b, x, 0), *one = tj_like(b, x, 1);
+    tj_value *is_peak = tj_map2(b, TJ_EQUAL, x, zero);
+    tj_value *ties = tj_sub(b, tj_reduce(b, TJ_ADD, tj_select(b, is_peak, one, zero), axis), one);
+    tj_value *rest = tj_reduce(b, TJ_ADD, tj_select(b, is_peak, zero, tj_map(b, TJ_EXP, x)), axis);
+    tj_value *y = tj_sub(b, x, tj_map(b, TJ_LOG1P, tj_add(b, rest, ties)));
+    return tj_cast(b, y, node->in[0]->type.elem);
 }
 
 const tj_op tj_op_log_softmax = {ALONG_AN_AXIS(log_softmax, "The logarithm of a softmax."),

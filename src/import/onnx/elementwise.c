@@ -51,6 +51,14 @@ static tj_value *import_mod(tj_builder *b, tj_onnx_node *n)
     tj_value *divisor = n->in[1], *rest = tj_map2(b, TJ_REM, n->in[0], divisor);
     if (tj_onnx_int(n, "fmod", 0) || tj_is_unsigned(rest->type.elem))
         return rest;
+    /* Sizes have this very remainder; the general formula would bury it. */
+    tj_dims sizes, by;
+    if (tj_known_contents(n->in[0], &sizes) && tj_known_contents(divisor, &by) && by.count == 1
+        && by.at[0]->low > 0) {
+        for (int i = 0; i < sizes.count; i++)
+            sizes.at[i] = tj_modulo(sizes.at[i], by.at[0]);
+        return tj_cast(b, tj_sizes(b, *tj_shape(rest), sizes), rest->type.elem);
+    }
     tj_value *is_negative = tj_with_number(b, TJ_LESS, rest, 0);
     tj_value *is_positive = tj_map2(b, TJ_LESS, tj_like(b, rest, 0), rest);
     tj_value *is_opposed =

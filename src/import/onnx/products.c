@@ -18,10 +18,12 @@ static tj_value *scaled(tj_builder *b, tj_value *x, double factor)
 static tj_value *import_gemm(tj_builder *b, tj_onnx_node *n)
 {
     tj_onnx_allow(n, TJ_NAMES("broadcast"));
-    if (tj_rank(n->in[0]) != 2 || tj_rank(n->in[1]) != 2)
-        return tj_reject(b, "A and B must be matrices, but have the ranks %d and %d",
-                         tj_rank(n->in[0]), tj_rank(n->in[1]));
-    tj_value *x = tj_move_axis(b, n->in[0], 0, tj_onnx_int(n, "transA", 0) != 0);
+    tj_value *x = n->in[0];
+    if (tj_rank(n->in[1]) != 2 || (n->opset < 29 && tj_rank(x) != 2))
+        return tj_reject(b, "A and B must be matrices, but have the ranks %d and %d", tj_rank(x),
+                         tj_rank(n->in[1]));
+    if (tj_onnx_int(n, "transA", 0) && tj_rank(x) > 1)
+        x = tj_move_axis(b, x, -2, -1);
     tj_value *w = tj_move_axis(b, n->in[1], 0, tj_onnx_int(n, "transB", 0) != 0);
     double alpha = tj_onnx_float(n, "alpha", 1), beta = tj_onnx_float(n, "beta", 1);
     tj_value *c = n->in[2] && beta != 0 ? scaled(b, n->in[2], beta) : NULL;

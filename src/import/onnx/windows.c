@@ -167,6 +167,20 @@ static tj_value *import_average_pool(tj_builder *b, tj_onnx_node *n)
     return pool(b, n, &tj_op_avg_pool, n->in[0], tj_onnx_int(n, "count_include_pad", 0));
 }
 
+/* The sum of a window is its mean times its size. */
+static tj_value *import_lp_pool(tj_builder *b, tj_onnx_node *n)
+{
+    double p = (double)tj_onnx_int(n, "p", 2);
+    geometry g = padded_geometry(b, n, n->in[0], NULL);
+    if (tj_onnx_int(n, "ceil_mode", 0))
+        return tj_reject(b, "ceil_mode is not supported");
+    tj_value *powers = tj_with_number(b, TJ_POW, tj_map(b, TJ_ABS, tj_widen(b, n->in[0])), p);
+    tj_value *means = pool(b, n, &tj_op_avg_pool, powers, true);
+    tj_value *sums =
+        tj_with_number(b, TJ_MUL, means, (double)tj_product(b->exprs, &g.window)->number);
+    return tj_cast(b, tj_with_number(b, TJ_POW, sums, 1 / p), n->in[0]->type.elem);
+}
+
 static tj_value *import_patches(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = channels_last(b, n->in[0]);
@@ -182,6 +196,7 @@ const tj_onnx_rule tj_onnx_window_rules[] = {
     {"Conv", import_conv, 2, 3},
     {"ConvTranspose", import_conv_transpose, 2, 3},
     {"DepthToSpace", import_patches, 1, 1, &tj_op_unpatchify},
+    {"LpPool", import_lp_pool, 1, 1},
     {"MaxPool", import_max_pool, 1, 1},
     {"SpaceToDepth", import_patches, 1, 1, &tj_op_patchify},
     {0},

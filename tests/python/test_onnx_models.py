@@ -1,0 +1,242 @@
+"""What ONNX's node cases leave out: symbolic sizes, scopes, functions and external data."""
+
+import itertools
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+import trijet
+
+RNG = np.random.default_rng(0)
+INT64_MAX = 2**63 - 1
+
+
+def normal(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+def parse(signature, body, opset=18, functions="", **constants):
+    head = f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>'
+    model = onnx.parser.parse_model(f"{head} net {signature} {{ {body} }} {functions}")
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    branches = [attribute.g for node in model.graph.node for attribute in node.attribute]
+    for port in (port for graph in [model.graph, *branches] for port in graph.output):
+        port.type.tensor_type.ClearField("shape")
+    return model
+
+
+def assert_agrees_with_onnxruntime(model, *feeds):
+    compiled = trijet.compile(model)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for feed in feeds:
+        for result, expected in zip(compiled.run(feed), session.run(None, feed), strict=True):
+            np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+IMAGE = "(float[N, 4, H, W] x) => (float y)"
+IMAGES = [{"x": normal(*shape)} for shape in [(1, 4, 3, 4), (2, 4, 8, 7), (3, 4, 6, 13)]]
+CONSTANTS = {
+    "zero": [0],
+    "one": [1],
+    "two": [2],
+    "minus": [-1],
+    "four": [4],
+    "first": 0,
+    "third": 2,
+    "step": 1,
+    "pads": [0, 0, 1, 2, 0, 0, 2, -1],
+    "factor": np.float32(1.5),
+    "scales": np.float32([1, 1, 2, 0.6]),
+    "w": normal(4, 2, 3, 3),
+    "v": normal(4),
+}
+SIZES = "s = Shape(x) h = Gather(s, two) "
+SYMBOLIC = {
+    "reshape": SIZES + "t = Concat<axis = 0>(h, minus, two) y = Reshape(x, t)",
+    "range": SIZES + "n = Gather(s, third) r = Range(first, n, step) y = Gather<axis = 2>(x, r)",
+    "expand": "s = Shape(x) m = ReduceMax(x, two) y = Expand(m, s)",
+    "constant_of_shape": "s = Shape(x) c = ConstantOfShape(s) y = Max(x, c)",
+    "tile": SIZES + "r = Concat<axis = 0>(two, one, one, h) y = Tile(x, r)",
+    "last_row": "k = Neg(step) y = Gather<axis = 2>(x, k)",
+    "slice_to_half": SIZES + "e = Div(h, two) y = Slice(x, zero, e, two)",
+    "slice_from_size": SIZES + "b = Sub(h, four) y = Slice(x, b, h, two)",
+    "split": "a, y = Split<axis = 3, num_outputs = 2>(x)",
+    "pad": 'y = Pad<mode = "reflect">(x, pads)',
+    "pad_to_multiple": SIZES
+    + "r = Mod(h, four) m = Sub(four, r) e = Mod(m, four) "
+    + 'p = Concat<axis = 0>(zero, e) y = Pad(x, p, "", two)',
+    "resize_by_scales": 'y = Resize<mode = "linear">(x, "", scales)',
+    "resize_by_float_sizes": "s = Shape<start = 2>(x) f = Cast<to = 1>(s) g = Mul(f, factor) "
+    + "d = Floor(g) i = Cast<to = 7>(d) k = Shape<end = 2>(x) t = Concat<axis = 0>(k, i) "
+    + 'y = Resize<mode = "cubic">(x, "", "", t)',
+    "same_conv": 'y = Conv<auto_pad = "SAME_UPPER", strides = [2, 3], group = 2>(x, w, v)',
+    "same_conv_transpose": 'y = ConvTranspose<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)',
+    "ceil_pool": "y = AveragePool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1>(x)",
+    "instance_norm": "y = InstanceNormalization(x, v, v)",
+    "einsum": 'y = Einsum<equation = "nchw, c, nchv -> wnv">(x, v, x)',
+    "cumsum": "y = CumSum(x, third)",
+    "trilu": "y = Trilu(x, step)",
+    "branch_on_size": SIZES
+    + """c = Greater(h, four) y = If(c) <
+        then_branch = a () => (float p) { p = Relu(x) },
+        else_branch = b () => (float q) { n = Neg(x) q = Reshape(n, s) }>""",
+}
+
+
+@pytest.mark.parametrize("name", SYMBOLIC)
+def test_one_model_serves_every_size(name):
+    model = parse(IMAGE, SYMBOLIC[name], **CONSTANTS)
+    assert_agrees_with_onnxruntime(model, *IMAGES)
+
+
+def test_slices_of_a_symbolic_axis():
+    bounds = [-INT64_MAX - 1, -3, -1, 0, 2, INT64_MAX]
+    slices = [slice(*s) for s in itertools.product(bounds, bounds, [1, 2, -1, -2])]
+    # Going backwards from before the start, ONNX takes the first element and NumPy none.
+    slices = [s for s in slices if s.step > 0 or s.start >= -1]
+    body, constants = "", {"axes": [0]}
+    for i, s in enumerate(slices):
+        constants |= {f"b{i}": [s.start], f"e{i}": [s.stop], f"s{i}": [s.step]}
+        body += f"y{i} = Slice(x, b{i}, e{i}, axes, s{i}) "
+    body += f"y = Concat<axis = 0>({', '.join(f'y{i}' for i in range(len(slices)))})"
+    model = trijet.compile(parse("(float[N] x) => (float y)", body, **constants))
+    for x in map(normal, range(6)):
+        np.testing.assert_array_equal(model(x), np.concatenate([x[s] for s in slices]))
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "attributes"),
+    [
+        ("RNN", 1, 'activations = ["Relu", "Tanh"]'),
+        ("GRU", 3, "linear_before_reset = 0"),
+        ("GRU", 3, "linear_before_reset = 1"),
+        ("LSTM", 4, "clip = 2.0"),
+    ],
+)
+def test_bidirectional_layer_with_lengths(op, gates, attributes):
+    states = "h, h" if op == "LSTM" else "h"
+    model = parse(
+        "(float[T, N, 3] x, int32[N] lengths, float[2, N, 5] h) => (float y, float last)",
+        f'y, last = {op}<hidden_size = 5, direction = "bidirectional", {attributes}>'
+        f"(x, w, r, b, lengths, {states})",
+        w=normal(2, 5 * gates, 3),
+        r=normal(2, 5 * gates, 5) / 2,
+        b=normal(2, 10 * gates),
+    )
+    feeds = [
+        {"x": normal(max(n), len(n), 3), "lengths": np.int32(n), "h": normal(2, len(n), 5)}
+        for n in ([1], [4, 2, 6])
+    ]
+    assert_agrees_with_onnxruntime(model, *feeds)
+
+
+PAIR = parse("(float[N, 3] a, float[N, ?] b) => (float y)", "y = Concat<axis = 1>(a, b)")
+
+
+def test_sizes_are_named_or_pinned():
+    assert [tuple(port.shape) for port in trijet.compile(PAIR).inputs] == [("N", 3), ("N", "b_1")]
+    pinned = trijet.compile(PAIR, shapes={"a": (5, 3)})
+    assert [tuple(port.shape) for port in pinned.inputs] == [(5, 3), (5, "b_1")]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ({"c": (1, 3)}, 'no such input; its inputs are "a", "b"'),
+        ({"a": (1,)}, "rank 2, not 1"),
+        ({"a": (1, 4)}, "fixes its size at 3, not 4"),
+        ({"a": (1, 3), "b": (2, 3)}, '"N" cannot be both 1 and 2'),
+    ],
+)
+def test_wrong_pin_is_refused(shapes, cause):
+    with pytest.raises(trijet.Error, match=cause):
+        trijet.compile(PAIR, shapes=shapes)
+
+
+VECTOR = "(float[4] x) => (float y)"
+LOCAL = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+
+
+def test_nodes_out_of_order_and_functions():
+    functions = f"""
+        {LOCAL} Leak <slope: float = 0.5> (a, top) => (b) {{
+            t = LeakyRelu<alpha: float = @slope>(a) b = Clip(t, "", top) }}
+        {LOCAL} Twice <k> (a) => (b) {{ t = local.Leak<slope: float = @k>(a) b = local.Leak(t) }}"""
+    body = "y = local.Leak(t, top) t = local.Twice<k = 0.25>(x)"
+    model = trijet.compile(parse(VECTOR, body, functions=functions, top=np.float32(2)))
+    np.testing.assert_array_equal(model(np.float32([-16, 0, 1, 3])), [-1, 0, 1, 2])
+
+
+def test_registered_operator_by_its_domain():
+    model = trijet.compile(parse(VECTOR, "y = trijet.clamp<low = 0.5, high = 2>(x)"))
+    np.testing.assert_array_equal(model(np.float32([-16, 0, 1, 3])), [0.5, 0.5, 1, 2])
+
+
+DOUBLING = "".join(
+    f"{LOCAL} F{i} (a) => (b) {{ t = local.F{i + 1}(a) b = local.F{i + 1}(t) }}" for i in range(40)
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "functions", "cause"),
+    [
+        ("a = Foo(x) b = Bar(a) y = Foo(b)", "", r'Foo \(nodes "a", "y"\); Bar \(node "b"\)'),
+        ("y = Relu<leak = 1>(x)", "", 'attribute "leak" is not supported'),
+        ("y = Elu<alpha = 1>(x)", "", 'attribute "alpha" has the wrong type'),
+        ("y = Cast<to = 7>(x)", "", "declared type, f32, does not match the computed one, i64"),
+        ("s = Cast<to = 7>(x) y = Reshape(x, s)", "", "depend on data"),
+        ("y = local.F(x)", f"{LOCAL} F (a) => (b) {{ b = local.F(a) }}", "recursive"),
+        ("y = local.F0(x)", DOUBLING + f"{LOCAL} F40 (a) => (b) {{ b = Neg(a) }}", "exceed"),
+    ],
+    ids=["operators", "attribute", "attribute_type", "type", "data", "recursion", "blow_up"],
+)
+def test_refusal_names_its_cause(body, functions, cause):
+    with pytest.raises(trijet.Error, match=cause):
+        trijet.compile(parse(VECTOR, body, functions=functions))
+
+
+def save_with_external_data(folder, w, location="model.data"):
+    (folder / location).parent.mkdir(parents=True, exist_ok=True)
+    model = parse(VECTOR, "t = Mul(x, w) y = Add(t, b)", w=w, b=-w)
+    path = folder / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
+    return path
+
+
+def move_behind_link(path, target):
+    target.parent.mkdir(exist_ok=True)
+    path.rename(target)
+    path.symlink_to(target)
+
+
+def assert_has_weights(path, w):
+    np.testing.assert_array_equal(trijet.compile(path)(np.full(4, 2, np.float32)), w)
+
+
+def test_external_data_in_a_subfolder(tmp_path):
+    w = normal(4)
+    assert_has_weights(save_with_external_data(tmp_path, w, "weights/all.bin"), w)
+
+
+def test_external_data_in_a_hugging_face_cache(tmp_path):
+    w = normal(4)
+    path = save_with_external_data(tmp_path / "snapshots" / "0a1b" / "onnx", w)
+    move_behind_link(path, tmp_path / "blobs" / "11")
+    move_behind_link(path.with_suffix(".data"), tmp_path / "blobs" / "22")
+    assert_has_weights(path, w)
+
+
+def test_link_out_of_the_folder_is_refused(tmp_path):
+    path = save_with_external_data(tmp_path / "model", normal(4))
+    move_behind_link(path.with_suffix(".data"), tmp_path / "model-private" / "secret")
+    with pytest.raises(trijet.Error, match="a link leads outside"):
+        trijet.compile(path)
+
+
+def test_external_data_needs_a_path(tmp_path):
+    with pytest.raises(trijet.Error, match="give the model's path"):
+        trijet.compile(save_with_external_data(tmp_path, normal(4)).read_bytes())
