@@ -73,6 +73,9 @@ static tj_status set_name(trijet_compiler *c, const char *value)
     if (!length || length > LONGEST_NAME || value[length] || (*value >= '0' && *value <= '9'))
         return tj_fail(&c->arena, "the name \"%s\" is not a C identifier of at most %d characters",
                        value, LONGEST_NAME);
+    if (!strncasecmp(value, "rt", 2) && (!value[2] || value[2] == '_'))
+        return tj_fail(&c->arena, "the name \"%s\" is taken by the generated code's runtime",
+                       value);
     return put(c, TJ_TEXT("name", value));
 }
 

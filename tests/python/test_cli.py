@@ -138,6 +138,7 @@ def test_several_arrays_go_by_name(cli, tmp_path):
         ("compile net.onnx -o out --json", "compile takes no --json"),
         ("compile net.onnx -o out --threads 0", "threads must be"),
         ("compile net.onnx -o out --name a-b", "not a C identifier"),
+        ("compile net.onnx -o out --name rt", "is taken"),
         ("compile net.onnx -o out --shape x=1,,4", "--shape takes"),
         ("compile net.onnx -o out --shape x=3000000000,4", "sizes are from 0"),
         ("compile net.onnx -o out --cpu z80", "z80"),

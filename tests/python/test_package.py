@@ -2,6 +2,7 @@ import copy
 import os
 import pickle
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -198,6 +199,30 @@ def test_a_folder_that_is_copied_over(tmp_path):
     with refused("was changed after the model was loaded"):
         old.save(tmp_path / "again")
     assert not (tmp_path / "again").exists()
+
+
+def test_a_save_that_runs_out_of_room_changes_nothing(model, tmp_path):
+    large = trijet.compile(network(1, 16384))
+    model.save(tmp_path)
+    names = sorted(tmp_path.iterdir())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        with refused("cannot write"):
+            large.save(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(tmp_path.iterdir()) == names
+    assert_answer(trijet.load(tmp_path)(X))
+
+
+def test_bfloat16():
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    x = X.astype(ml_dtypes.bfloat16)
+    model = trijet.compile(identity(x.dtype, x.shape))
+    assert model.inputs[0].dtype == x.dtype
+    for given in (x, np.asfortranarray(x)):
+        np.testing.assert_array_equal(model(given), x, strict=True)
 
 
 def test_freed_models_keep_no_files_open(model, tmp_path):
