@@ -35,6 +35,7 @@ struct tj_registry {
     tj_arena *arena;
     tj_table ops, passes, flows;
     tj_strings op_names, pass_names, flow_names; /* in the order of registration */
+    TJ_VEC(const struct tj_jet *) jets;          /* likewise */
     int changes; /* counts registrations and reconfigurations, for caches */
 };
 

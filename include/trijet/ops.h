@@ -78,6 +78,18 @@ extern const tj_op tj_op_relu, tj_op_leaky_relu, tj_op_prelu, tj_op_thresholded_
 
 tj_value *tj_clamp(tj_builder *b, tj_value *x, double low, double high);
 
+/* Formulas of a few other operators. */
+
+extern const tj_op tj_op_glu, tj_op_swiglu, tj_op_nan_to_num, tj_op_noise_schedule, tj_op_flow_step,
+    tj_op_adaln, tj_op_lora_apply, tj_op_fused_norm_matmul, tj_op_fused_layernorm_matmul,
+    tj_op_fused_skip_norm, tj_op_fused_skip_layernorm;
+enum { TJ_LORA_X, TJ_LORA_W, TJ_LORA_A, TJ_LORA_B, TJ_LORA_BIAS };
+
+/* Sequences, and whole matrices. */
+
+extern const tj_op tj_op_rope, tj_op_sinusoidal_embed, tj_op_kv_cache, tj_op_sample, tj_op_kron,
+    tj_op_matrix_inverse;
+
 /* Statistics along axes. A reduced axis stays, at length 1. */
 
 extern const tj_op tj_op_mean, tj_op_softmax, tj_op_log_softmax, tj_op_argmax, tj_op_argmin,

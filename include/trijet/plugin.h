@@ -4,6 +4,7 @@
 
 #include "trijet/builder.h"
 #include "trijet/flow.h"
+#include "trijet/jet.h"
 #include "trijet/ops.h"
 #include "trijet/text.h"
 

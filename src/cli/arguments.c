@@ -22,6 +22,8 @@ const cli_command cli_commands[] = {
      NULL, cli_opt},
     {"flows", NULL, "List the registered flows, passes and operators.", REGISTRY "json ", NULL,
      cli_flows},
+    {"jets", NULL, "List the registered jets, with their hashes.", REGISTRY "json ", NULL,
+     cli_jets},
     {NULL},
 };
 

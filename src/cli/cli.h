@@ -71,6 +71,6 @@ const char *cli_list(tj_arena *arena, const json_t *names, size_t most);
 
 tj_status cli_compile(cli_call *call), cli_run(cli_call *call), cli_bench(cli_call *call),
     cli_check(cli_call *call), cli_explain(cli_call *call), cli_opt(cli_call *call),
-    cli_flows(cli_call *call);
+    cli_flows(cli_call *call), cli_jets(cli_call *call);
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "driver/error.h"
+#include "jets/jets.h"
 #include "ops/families.h"
 #include "passes/passes.h"
 #include "targets/cpu/cpu.h"
@@ -117,6 +118,7 @@ static tj_status start(tj_arena *scratch, void *compiler)
     c->registry = tj_registry_new(&c->arena);
     TJ_TRY(tj_register_ops(c->registry));
     TJ_TRY(tj_register_passes(c->registry));
+    TJ_TRY(tj_register_jets(c->registry));
     for (int i = 0; i < TJ_COUNT(targets); i++)
         TJ_TRY(targets[i].add_to(c->registry));
     c->known_changes = c->registry->changes;

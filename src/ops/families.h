@@ -6,6 +6,9 @@
 #include "trijet/ops.h"
 
 extern const tj_op *const tj_shape_ops[];
+extern const tj_op *const tj_composite_ops[];
+extern const tj_op *const tj_sequence_ops[];
+extern const tj_op *const tj_linear_algebra_ops[];
 extern const tj_op *const tj_product_ops[];
 extern const tj_op *const tj_window_ops[];
 extern const tj_op *const tj_norm_ops[];

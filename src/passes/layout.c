@@ -37,6 +37,20 @@ static int long_axes(const tj_value *value)
     return count;
 }
 
+/* Whether undoing the order on an operand that broadcasts leaves its elements where they are. */
+static bool follows_in_place(const tj_value *value, const tj_dims *order)
+{
+    int64_t previous = -1;
+    for (int back = tj_rank(value); back > 0; back--) {
+        if (tj_equals(tj_dim(value, -back), 1))
+            continue;
+        if (order->at[order->count - back]->number < previous)
+            return false;
+        previous = order->at[order->count - back]->number;
+    }
+    return true;
+}
+
 static bool is_transposed_by(const tj_value *value, const tj_dims *order)
 {
     return tj_is(value, &tj_op_transpose) && tj_dims_equal(order_of(value), order);
@@ -53,8 +67,8 @@ static bool others_can_follow(const tj_node *node, const tj_value *leader)
 {
     for (int i = 0; i < tensor_operands(node); i++) {
         const tj_value *other = node->in[i];
-        bool is_free =
-            other->blob || long_axes(other) <= 1 || is_transposed_by(other, order_of(leader));
+        bool is_free = other->blob || follows_in_place(other, order_of(leader))
+                       || is_transposed_by(other, order_of(leader));
         if (!is_free && (other->channels_last || !leader->node->in[0]->channels_last))
             return false;
     }
@@ -87,8 +101,8 @@ static tj_value *untransposed(tj_builder *b, tj_value *x, const tj_dims *order)
         return x;
     tj_dims inverse = tj_inverse_order(order);
     x = tj_with_rank(b, x, order->count);
-    return long_axes(x) == 1 ? tj_reshape(b, x, tj_permuted(tj_shape(x), &inverse))
-                             : tj_transpose(b, x, inverse);
+    return follows_in_place(x, order) ? tj_reshape(b, x, tj_permuted(tj_shape(x), &inverse))
+                                      : tj_transpose(b, x, inverse);
 }
 
 static tj_status sink_transpose(tj_builder *b, tj_node *node)
@@ -134,10 +148,30 @@ static const tj_dims *shape_before(const tj_node *node)
     return shape;
 }
 
+static bool is_elementwise(const tj_node *node)
+{
+    return (node->op->traits & TJ_ELEMENTWISE) == TJ_ELEMENTWISE && node->output_count == 1;
+}
+
+/* The reshape would stay for such a user, and a formula on it would have two values in place of
+ * one. Only a few are looked at, which keeps a value with many users linear. */
+static bool has_user_that_broadcasts(const tj_value *x)
+{
+    int budget = 8;
+    for (const tj_use *use = x->uses; use && budget--; use = use->next) {
+        for (int i = 0; is_elementwise(use->node) && i < use->node->input_count; i++) {
+            const tj_value *other = use->node->in[i];
+            if (tj_rank(other) && !tj_dims_equal(tj_shape(other), tj_shape(x)))
+                return true;
+        }
+    }
+    return false;
+}
+
 static bool can_sink_reshape(const tj_node *node)
 {
-    return (node->op->traits & TJ_ELEMENTWISE) == TJ_ELEMENTWISE && node->output_count == 1
-           && shape_before(node);
+    return is_elementwise(node) && shape_before(node)
+           && !(tj_rank(node->in[0]) && has_user_that_broadcasts(node->in[0]));
 }
 
 static tj_status sink_reshape(tj_builder *b, tj_node *node)

@@ -17,6 +17,11 @@ tj_value *tj_remake(tj_builder *b, const tj_node *node, tj_args args)
     return result;
 }
 
+bool tj_has_stated_type(const tj_node *node)
+{
+    return tj_note(node, "precision") || tj_note(node, "quantizer");
+}
+
 tj_status tj_register_passes(tj_registry *registry)
 {
     static const tj_pass *const by_priority[] = {&tj_pass_dead_code,

@@ -16,5 +16,7 @@ tj_status tj_register_passes(tj_registry *registry);
 tj_dims tj_permuted(const tj_dims *list, const tj_dims *order);
 /* The same operator on other operands, with the same layer and notes. */
 tj_value *tj_remake(tj_builder *b, const tj_node *node, tj_args args);
+/* The user or a quantizer chose how the node rounds, so no pass may merge it with another. */
+bool tj_has_stated_type(const tj_node *node);
 
 #endif

@@ -32,11 +32,6 @@ static bool parameters_are_constant(const tj_node *node)
     return true;
 }
 
-static bool has_stated_type(const tj_node *node)
-{
-    return tj_note(node, "precision") || tj_note(node, "quantizer");
-}
-
 static bool can_absorb(const tj_value *result, const tj_node *follower)
 {
     const tj_node *layer = result->node;
@@ -44,7 +39,7 @@ static bool can_absorb(const tj_value *result, const tj_node *follower)
             || layer->op == &tj_op_conv_transpose)
            && result->use_count == 1           /* else the old layer must stay */
            && result->type.elem.kind <= TJ_F64 /* folding moves a rounding step */
-           && !has_stated_type(layer) && !has_stated_type(follower)
+           && !tj_has_stated_type(layer) && !tj_has_stated_type(follower)
            && parameters_are_constant(layer) && tj_type_equal(&result->type, &follower->out->type);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ir/interpret.h"
+#include "jets/jets.h"
 #include "ops/families.h"
 #include "passes/passes.h"
 
@@ -16,6 +17,7 @@ void renew(fixture *f)
     f->registry = tj_registry_new(&f->arena);
     assert_ok(tj_register_ops(f->registry));
     assert_ok(tj_register_passes(f->registry));
+    assert_ok(tj_register_jets(f->registry));
 }
 
 int set_up(void **state)

@@ -129,7 +129,7 @@ tj_status tj_cpu_register(tj_registry *registry)
          TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
                   "simplify-arithmetic", "cpu:precompute", "cpu:expand-sums",
                   "common-subexpressions"),
-         .required = TJ_NAMES("optimize")},
+         .required = TJ_NAMES("jets")},
         {"kernels", "Atoms to kernels.", TJ_NAMES("cpu:group"), .required = TJ_NAMES("cpu:lower")},
         {"compile", "Everything before code is written.", TJ_NAMES("cpu:configure"),
          .required = TJ_NAMES("cpu:kernels")},

@@ -1,0 +1,75 @@
+/* What exporters write for an operator, where that is more than its body in another order. */
+#include <math.h>
+
+#include "jets/jets.h"
+
+/* tanh(c x (1 + 0.044715 x x)), with the x of the cubic factored out. */
+tj_value *tj_spell_factored_gelu(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = node->in[0];
+    tj_value *growth = tj_with_number(b, TJ_MUL, tj_mul(b, x, x), 0.044715);
+    tj_value *inner = tj_mul(b, x, tj_with_number(b, TJ_ADD, growth, 1));
+    tj_value *odd = tj_map(b, TJ_TANH, tj_with_number(b, TJ_MUL, inner, sqrt(M_2_PI)));
+    return tj_with_number(b, TJ_MUL, tj_mul(b, x, tj_with_number(b, TJ_ADD, odd, 1)), 0.5);
+}
+
+/* TensorFlow's layer norm, x g + (bias - mean g) with g = scale / sqrt(variance + eps). */
+tj_value *tj_spell_moments_norm(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = node->in[0];
+    unsigned axes = tj_axes_from(x, tj_attr_axis(node, "axis"));
+    tj_value *mean = tj_mean(b, x, axes), *centred = tj_sub(b, x, mean);
+    tj_value *variance = tj_mean(b, tj_mul(b, centred, centred), axes);
+    tj_value *root =
+        tj_map(b, TJ_SQRT, tj_with_number(b, TJ_ADD, variance, tj_attr_float(node, "eps")));
+    tj_value *gain = tj_div(b, node->in[1], root), *scaled = tj_mul(b, x, gain);
+    return tj_add(b, scaled, tj_sub(b, node->in[2], tj_mul(b, mean, gain)));
+}
+
+static tj_value *filled(tj_builder *b, const tj_value *like, tj_expr size, double number)
+{
+    tj_dims shape = TJ_DIMS(tj_is_number(size) ? size : tj_number(b->exprs, 1));
+    tj_require(b, tj_minus(tj_number(b->exprs, 1 << 16), size), "the vector is too long");
+    int64_t count = b->status ? 0 : tj_max(shape.at[0]->number, 0);
+    double *values = TJ_NEW(b->arena, double, count);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = number;
+    return tj_constant_from(b, like->type.elem, shape, values);
+}
+
+/* PyTorch's group norm, an instance norm of [batch, groups, rest] that scales by ones. */
+tj_value *tj_spell_grouped_instancenorm(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = node->in[0];
+    tj_expr groups = tj_number(b->exprs, tj_attr_int(node, "groups"));
+    if (tj_attr_axis(node, "axis") != 1 || tj_attr_axes(node, "over") != tj_axes_from(x, 2))
+        return tj_reject(b, "the channels are not axis 1");
+    tj_value *grouped = tj_split_axis(b, x, 1, groups, tj_over(tj_dim(x, 1), groups));
+    tj_dims rest = tj_dims_range(tj_shape(grouped), 2, TJ_MAX_RANK);
+    grouped = tj_reshape(b, x, TJ_DIMS(tj_dim(x, 0), groups, tj_product(b->exprs, &rest)));
+    tj_value *ones = filled(b, x, groups, 1);
+    tj_value *y = TJ_APPLY(b, &tj_op_instancenorm, TJ_IN(grouped, ones, filled(b, x, groups, 0)),
+                           TJ_WITH(TJ_INT("axis", 1), TJ_LIST("over", TJ_NUMBERS(b->exprs, 2)),
+                                   *tj_attr_of(node, "eps")));
+    return tj_reshape(b, y, *tj_shape(x));
+}
+
+/* ONNX's layer norm always has a scale, so exporters give it ones, and some a bias of zeros. */
+static tj_value *unit_adaln(tj_builder *b, const tj_node *node, int operand_count)
+{
+    tj_value *x = node->in[0], *in[] = {x, filled(b, x, tj_dim(x, -1), 1), NULL};
+    in[2] = filled(b, x, tj_dim(x, -1), 0);
+    tj_value *y =
+        TJ_APPLY(b, &tj_op_layernorm, in, operand_count, TJ_WITH(*tj_attr_of(node, "eps")));
+    return tj_add(b, tj_mul(b, y, tj_with_number(b, TJ_ADD, node->in[1], 1)), node->in[2]);
+}
+
+tj_value *tj_spell_adaln_with_ones(tj_builder *b, const tj_node *node)
+{
+    return unit_adaln(b, node, 2);
+}
+
+tj_value *tj_spell_adaln_with_zeros(tj_builder *b, const tj_node *node)
+{
+    return unit_adaln(b, node, 3);
+}
