@@ -112,8 +112,17 @@ static const char *near_miss_of(tj_arena *arena, const formulas *list, tj_node *
 {
     for (const tj_formula *f = list->at; f < list->at + list->count; f++) {
         const char *reason = tj_near_miss(f, node);
-        if (reason)
-            return tj_format(arena, "%s almost matched, but %s.", f->jet->name, reason);
+        if (!reason)
+            continue;
+        /* A part of a product misses too, by the factors that come after it. */
+        const char *opening = tj_format(arena, "%s almost matched", f->jet->name);
+        for (int i = 0; i < node->input_count; i++) {
+            const tj_attr *inner = tj_note(node->in[i]->node, "near_miss");
+            if (inner && node->in[i]->use_count == 1
+                && !strncmp(inner->text, opening, strlen(opening)))
+                set_note(node->in[i]->node, "near_miss", NULL);
+        }
+        return tj_format(arena, "%s, but %s.", opening, reason);
     }
     return NULL;
 }
