@@ -64,6 +64,7 @@ QUICK = """
     rotary_embedding_with_rotary_dim scatter_elements_with_duplicate_indices scatternd_max selu
     shrink_soft sign slice_neg_steps softsign spacetodepth split_2d_uneven_split_opset18 tile
     tril_neg unsqueeze_unsorted_axes upsample_nearest wrap_pad
+    batchnorm_epsilon_training_mode gridsample_reflection_padding gridsample_volumetric_nearest_align_corners_1
 """
 
 

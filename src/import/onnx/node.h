@@ -44,7 +44,7 @@ struct tj_onnx_node {
     bool *asked; /* for each attribute */
 };
 
-tj_onnx_importer tj_onnx_call_function, tj_onnx_call_custom, tj_onnx_einsum;
+tj_onnx_importer tj_onnx_call_function, tj_onnx_call_custom, tj_onnx_einsum, tj_onnx_grid_sample;
 
 /* Whether the node names this output. */
 bool tj_onnx_wants(const tj_onnx_node *n, int output);

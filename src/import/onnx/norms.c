@@ -6,11 +6,34 @@ static tj_attr epsilon(tj_onnx_node *n)
     return TJ_FLOAT("eps", tj_onnx_float(n, "epsilon", 1e-5F));
 }
 
+static tj_value *variance_about(tj_builder *b, tj_value *x, tj_value *mean, unsigned axes)
+{
+    tj_value *centred = tj_sub(b, x, mean);
+    return tj_mean(b, tj_mul(b, centred, centred), axes);
+}
+
+/* Training mode takes the statistics from the batch. Exporters standardize weights with it. */
+static tj_value *normalize_by_batch(tj_builder *b, tj_onnx_node *n)
+{
+    unsigned over = tj_axes_from(n->in[0], 0) & ~(1U << 1);
+    double momentum = tj_onnx_float(n, "momentum", 0.9F);
+    tj_value *x = tj_widen(b, n->in[0]), *mean = tj_mean(b, x, over);
+    tj_value *seen[] = {mean, variance_about(b, x, mean, over)};
+    for (int i = 0; i < TJ_COUNT(seen); i++) {
+        tj_value *old = n->in[TJ_BN_MEAN + i], *kept = tj_with_number(b, TJ_MUL, old, momentum);
+        tj_value *fresh = tj_cast(b, tj_squeeze(b, seen[i], over), old->type.elem);
+        n->out[1 + i] = tj_add(b, kept, tj_with_number(b, TJ_MUL, fresh, 1 - momentum));
+    }
+    return TJ_APPLY(b, &tj_op_instancenorm, n->in, TJ_BN_MEAN,
+                    TJ_WITH(TJ_INT("axis", 1), epsilon(n), TJ_LIST("over", tj_axes_list(b, over))));
+}
+
 static tj_value *import_batch_norm(tj_builder *b, tj_onnx_node *n)
 {
+    /* Before opset 14, it is the further outputs that select training mode. */
+    if (n->opset < 14 ? tj_onnx_wants(n, 1) : tj_onnx_int(n, "training_mode", 0))
+        return normalize_by_batch(b, n);
     tj_onnx_allow(n, TJ_NAMES("momentum", "is_test"));
-    if (tj_onnx_int(n, "training_mode", 0) || tj_onnx_wants(n, 1))
-        return tj_reject(b, "training_mode is not supported");
     /* Without `spatial`, each position has its own parameters. */
     tj_value *x = n->in[0], *in[TJ_BN_VAR + 1];
     bool is_flat = !tj_onnx_int(n, "spatial", 1) || tj_rank(x) == 1;
@@ -30,8 +53,7 @@ static void add_statistics(tj_builder *b, tj_onnx_node *n, int axis)
 {
     tj_elem stash = tj_onnx_elem(b, tj_onnx_int(n, "stash_type", 1));
     tj_value *x = tj_widen(b, n->in[0]), *mean = tj_mean(b, x, tj_axes_from(x, axis));
-    tj_value *centred = tj_sub(b, x, mean);
-    tj_value *variance = tj_mean(b, tj_mul(b, centred, centred), tj_axes_from(x, axis));
+    tj_value *variance = variance_about(b, x, mean, tj_axes_from(x, axis));
     tj_value *deviation = tj_map(b, TJ_SQRT, tj_with_number(b, TJ_ADD, variance, epsilon(n).f));
     n->out[1] = tj_cast(b, mean, stash);
     n->out[2] = tj_cast(b, tj_div(b, tj_like(b, x, 1), deviation), stash);
@@ -90,8 +112,8 @@ static tj_value *import_mean_variance_norm(tj_builder *b, tj_onnx_node *n)
     tj_value *x = tj_widen(b, n->in[0]);
     unsigned axes = tj_onnx_axis_set(n, TJ_ONNX_NO_INPUT, tj_rank(x));
     axes = axes ? axes : 1U << 0 | 1U << 2 | 1U << 3;
-    tj_value *centred = tj_sub(b, x, tj_mean(b, x, axes));
-    tj_value *deviation = tj_map(b, TJ_SQRT, tj_mean(b, tj_mul(b, centred, centred), axes));
+    tj_value *mean = tj_mean(b, x, axes), *centred = tj_sub(b, x, mean);
+    tj_value *deviation = tj_map(b, TJ_SQRT, variance_about(b, x, mean, axes));
     deviation = tj_with_number(b, TJ_ADD, deviation, tj_onnx_float(n, "epsilon", 1e-9F));
     return tj_cast(b, tj_div(b, centred, deviation), n->in[0]->type.elem);
 }

@@ -194,6 +194,7 @@ static tj_value *import_resize(tj_builder *b, tj_onnx_node *n)
 }
 
 const tj_onnx_rule tj_onnx_resize_rules[] = {
+    {"GridSample", tj_onnx_grid_sample, 2, 2},
     {"Resize", import_resize, 1, 4},
     {"Upsample", import_resize, 1, 2},
     {0},

@@ -91,7 +91,7 @@ static tj_value *import_tile(tj_builder *b, tj_onnx_node *n)
     return tj_read(b, x, shape, index);
 }
 
-/* Exporters join empty tensors of any shape to others; they add nothing. */
+/* Empty parts are dropped, since exporters leave their other sizes unmatched. */
 static tj_value *import_concat(tj_builder *b, tj_onnx_node *n)
 {
     int64_t axis = tj_onnx_required_int(n, "axis");
