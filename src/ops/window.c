@@ -236,6 +236,8 @@ static tj_value *conv_transpose_body(tj_builder *b, const tj_node *node)
     plain.after = plain.before;
     tj_value *y =
         convolve(b, x, phase_weights(b, w, &g, &plain.window, groups), &plain, group_count);
+    if (b->status)
+        return y;
     y = interleave_phases(b, y, &g, groups, tj_dim(w, -1));
     /* Padding crops here; negative padding extends with zeros. */
     tj_dims shape = *tj_shape(y), index = {0};
