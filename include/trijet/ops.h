@@ -93,7 +93,7 @@ extern const tj_op tj_op_rope, tj_op_sinusoidal_embed, tj_op_kv_cache, tj_op_sam
 /* Statistics along axes. A reduced axis stays, at length 1. */
 
 extern const tj_op tj_op_mean, tj_op_softmax, tj_op_log_softmax, tj_op_argmax, tj_op_argmin,
-    tj_op_cumsum, tj_op_cumprod;
+    tj_op_cumsum, tj_op_cumprod, tj_op_top_k;
 
 tj_value *tj_mean(tj_builder *b, tj_value *x, unsigned axes);
 

@@ -1,4 +1,6 @@
 /* Operators that look along whole axes. Reduced axes stay, at length 1. */
+#include <math.h>
+
 #include "ops/families.h"
 
 #define ALONG_AN_AXIS(spelling, text)                                                    \
@@ -97,6 +99,60 @@ const tj_op tj_op_argmin = {
     ALONG_AN_AXIS(argmin, "The first, or last, position of the minimum along an axis."),
     TJ_SCHEMA(AXIS, {.name = "last", .kind = TJ_ATTR_INT})};
 
+/* One round: the first position of the best key that is not taken, which is then taken too. */
+static tj_graph *take_best(tj_builder *outer, tj_value *const *operands, int axis, tj_fn fn)
+{
+    tj_builder loop = tj_begin_region(outer), *b = &loop;
+    tj_input(b, NULL, (tj_type){.elem = TJ_ELEM(TJ_I64)});
+    tj_value *is_left = tj_input(b, NULL, operands[0]->type);
+    tj_value *keys = tj_input(b, NULL, operands[1]->type);
+    tj_value *worst = tj_input(b, NULL, operands[2]->type);
+    tj_value *best = tj_reduce(b, fn, tj_select(b, is_left, keys, worst), 1U << axis);
+    tj_value *hit = tj_map2(b, TJ_AND, is_left, tj_map2(b, TJ_EQUAL, keys, best));
+    tj_value *positions = tj_positions(b, keys, axis);
+    tj_value *miss = tj_index(b, (tj_dims){0}, tj_dim(keys, axis));
+    tj_value *first = tj_reduce(b, TJ_MIN, tj_select(b, hit, positions, miss), 1U << axis);
+    is_left = tj_map2(b, TJ_XOR, is_left, tj_map2(b, TJ_EQUAL, positions, first));
+    return tj_end_region(outer, b, (tj_value *[]){is_left, tj_squeeze(b, first, 1U << axis)}, 2);
+}
+
+/* Each result costs a pass over the axis, so their number is limited. NaN ranks as infinity. */
+static tj_value *top_k_body(tj_builder *b, const tj_node *node)
+{
+    enum { MOST = 1024 };
+    tj_value *x = node->in[0], *keys = x;
+    int axis = tj_attr_axis(node, "axis");
+    const tj_dims *count = tj_attr_dims(node, "count");
+    if (count->count != 1)
+        return tj_reject(b, "\"count\" must hold one size");
+    tj_require(b, tj_minus(tj_dim(x, axis), count->at[0]), "k is larger than the axis");
+    tj_require(b, tj_offset(tj_scaled(count->at[0], -1), MOST), "k exceeds the limit of %d", MOST);
+    if (tj_is_float(x->type.elem)) {
+        tj_value *is_nan = tj_map(b, TJ_IS_NAN, x);
+        keys = tj_select(b, is_nan, tj_like(b, x, INFINITY), x);
+    }
+    bool smallest = tj_attr_int(node, "smallest");
+    tj_value *all = tj_broadcast(b, tj_scalar(b, TJ_ELEM(TJ_BOOL), 1), *tj_shape(x));
+    tj_value *in[] = {all, keys, tj_reduce(b, smallest ? TJ_MAX : TJ_MIN, keys, 1U << axis)};
+    tj_graph *region = take_best(b, in, axis, smallest ? TJ_MIN : TJ_MAX);
+    tj_value *results[2];
+    tj_apply_all(b, &tj_op_scan,
+                 (tj_args){in, TJ_COUNT(in),
+                           TJ_WITH(TJ_LIST("steps", *count), TJ_INT("carried", 1)), &region},
+                 results, 2);
+    tj_value *positions = tj_move_axis(b, results[1], 0, axis);
+    tj_also(b, positions);
+    tj_dims index = tj_own_index(b, tj_rank(x));
+    index.at[axis] = tj_at(b, index.count);
+    return TJ_APPLY(b, &tj_op_read, TJ_IN(x, positions),
+                    TJ_WITH(TJ_LIST("shape", *tj_shape(positions)), TJ_LIST("index", index)));
+}
+
+const tj_op tj_op_top_k = {
+    ALONG_AN_AXIS(top_k, "The largest, or smallest, elements in order, and their positions."),
+    TJ_SCHEMA(AXIS, {.name = "count", .kind = TJ_ATTR_DIMS, .required = true},
+              {.name = "smallest", .kind = TJ_ATTR_INT})};
+
 static tj_value *running(tj_builder *b, const tj_node *node, tj_fn fn)
 {
     int axis = tj_attr_axis(node, "axis");
@@ -135,6 +191,6 @@ static tj_value *cumprod_body(tj_builder *b, const tj_node *node)
 const tj_op tj_op_cumprod = {ALONG_AN_AXIS(cumprod, "Running products along an axis."),
                              TJ_SCHEMA(AXIS)};
 
-const tj_op *const tj_statistics_ops[] = {
-    &tj_op_mean,   &tj_op_softmax, &tj_op_log_softmax, &tj_op_argmax,
-    &tj_op_argmin, &tj_op_cumsum,  &tj_op_cumprod,     NULL};
+const tj_op *const tj_statistics_ops[] = {&tj_op_mean,    &tj_op_softmax, &tj_op_log_softmax,
+                                          &tj_op_argmax,  &tj_op_argmin,  &tj_op_cumsum,
+                                          &tj_op_cumprod, &tj_op_top_k,   NULL};

@@ -27,7 +27,7 @@ SHAPE_INPUTS = {
     "Slice": [1, 2, 3, 4],
 } | dict.fromkeys(
     ["CumProd", "CumSum", "Expand", "OneHot", "Reshape", "Split", "Squeeze", "Tile", "Unsqueeze"]
-    + ["Upsample"],
+    + ["TopK", "Upsample"],
     [1],
 )
 
@@ -65,6 +65,7 @@ QUICK = """
     shrink_soft sign slice_neg_steps softsign spacetodepth split_2d_uneven_split_opset18 tile
     tril_neg unsqueeze_unsorted_axes upsample_nearest wrap_pad
     batchnorm_epsilon_training_mode gridsample_reflection_padding gridsample_volumetric_nearest_align_corners_1
+    top_k_same_values_2d top_k_smallest
 """
 
 

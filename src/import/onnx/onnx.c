@@ -126,7 +126,7 @@ static tj_status add_input(inputs *all, const TjOnnx__Port *port)
     const tj_pinned_shape *pin = tj_onnx_find(&all->pins, port->name);
     const TjOnnx__Shape *shape = declared_shape(port);
     if (!port->type || !port->type->tensor)
-        return tj_fail(b->arena, "only tensors are supported, not sequences, maps or optionals");
+        return tj_fail(b->arena, "sequences, maps and optionals are not supported");
     if (!shape && !pin)
         return tj_fail(b->arena, "the model does not state its rank; give its shape");
     if (shape && shape->n_dims > TJ_MAX_RANK)

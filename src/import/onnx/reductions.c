@@ -95,6 +95,19 @@ static tj_value *import_arg_extreme(tj_builder *b, tj_onnx_node *n)
     return tj_onnx_int(n, "keepdims", 1) ? positions : tj_squeeze(b, positions, 1U << axis);
 }
 
+static tj_value *import_top_k(tj_builder *b, tj_onnx_node *n)
+{
+    tj_onnx_allow(n, TJ_NAMES("sorted")); /* without it, any order will do */
+    tj_dims count = n->in[1] ? tj_onnx_list(n, 1, "k")
+                             : TJ_DIMS(tj_number(b->exprs, tj_onnx_required_int(n, "k")));
+    tj_apply_all(b, &tj_op_top_k,
+                 (tj_args){TJ_IN(n->in[0]),
+                           TJ_WITH(TJ_INT("axis", tj_onnx_own_axis(n, -1)), TJ_LIST("count", count),
+                                   TJ_INT("smallest", !tj_onnx_int(n, "largest", 1)))},
+                 n->out, 2);
+    return n->out[0];
+}
+
 /* Before opset 13 the axes from `axis` on count as one. */
 static tj_value *import_softmax(tj_builder *b, tj_onnx_node *n)
 {
@@ -144,5 +157,6 @@ const tj_onnx_rule tj_onnx_reduction_rules[] = {
     {"ReduceSum", import_reduce, 1, 2, .variant = SUM},
     {"ReduceSumSquare", import_reduce, 1, 2, .variant = SQUARES},
     {"Softmax", import_softmax, 1, 1, &tj_op_softmax},
+    {"TopK", import_top_k, 1, 2},
     {0},
 };
