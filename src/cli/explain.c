@@ -52,6 +52,18 @@ static void print_kernels(tj_arena *arena, const json_t *kernels)
     cli_print_table(&table);
 }
 
+static void print_near_misses(const json_t *kernels)
+{
+    const char *heading = "\nnear misses\n";
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        const json_t *kernel = json_array_get(kernels, i);
+        const json_t *misses = json_object_get(kernel, "near_misses");
+        for (size_t k = 0; k < json_array_size(misses); k++, heading = "")
+            cli_print("%s%s: %s\n", heading, tj_json_text(kernel, "name"),
+                      json_string_value(json_array_get(misses, k)));
+    }
+}
+
 static const char *bytes_text(tj_arena *arena, const json_t *manifest, const char *part)
 {
     const json_t *bytes = json_object_get(json_object_get(manifest, "memory"), part);
@@ -82,6 +94,7 @@ tj_status cli_explain(cli_call *call)
     print_flows(arena, json_object_get(manifest, "flows"));
     cli_print("\n");
     print_kernels(arena, json_object_get(manifest, "kernels"));
+    print_near_misses(json_object_get(manifest, "kernels"));
     cli_print("\nweights: %s\nworkspace: %s\n", bytes_text(arena, manifest, "weights"),
               bytes_text(arena, manifest, "workspace"));
     return TJ_OK;

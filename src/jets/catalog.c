@@ -165,6 +165,8 @@ const tj_jet tj_builtin_jets[] = {
                {HEADS "f32[1,B] {scale = 0.375, guard = 1}", true},
                {HEADS "{scale = 0.375}", true},
                {HEADS "{scale = 0.375, guard = 1}", true},
+               {HEADS "{scale = 0.375, causal = 1}", true, tj_spell_causal_where},
+               {HEADS "{scale = 0.375, causal = 1}", true, tj_spell_causal_fill},
                {"f32[1,4,A,C] f32[1,2,B,C] f32[1,2,B,C] {scale = 0.375, causal = 1}"}),
      .applies = mask_fits_scores},
     {JET(rope, {PAIRS("2*C"), true}, {PAIRS("2*C") "{interleaved = 1}", true},

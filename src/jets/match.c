@@ -99,15 +99,21 @@ static bool solve_constant(matcher *m, double wanted, double found, const goal *
     return solve_with(m, (pair){.wanted = wanted, .found = found}, rest);
 }
 
-static bool is_uniform(const tj_value *value, double *number)
+/* A table, such as a mask, must be the same but for axes of size 1 in front. */
+static bool is_same_table(const tj_value *wanted, const tj_value *found)
 {
-    if (!value->blob || !value->blob->size)
-        return false;
-    size_t size = (size_t)tj_elem_size(value->type.elem);
-    const char *data = value->blob->data;
-    tj_tensor tensor = tj_tensor_of(value);
-    *number = tj_tensor_at(&tensor, 0);
-    return !memcmp(data, data + size, value->blob->size - size);
+    for (int back = 1; back <= tj_max(tj_rank(wanted), tj_rank(found)); back++)
+        if (tj_dim(wanted, -back) != tj_dim(found, -back))
+            return false;
+    return tj_elem_equal(wanted->type.elem, found->type.elem)
+           && !memcmp(wanted->blob->data, found->blob->data, found->blob->size);
+}
+
+static bool solve_table(matcher *m, const goal *g)
+{
+    if (g->value->blob && m->is_exact && !is_same_table(g->formula, g->value))
+        return miss(m, "a constant tensor is not the formula's");
+    return g->value->blob && solve(m, g->next);
 }
 
 static bool solve_operand(matcher *m, const tj_value *input, bool is_swapped, const goal *g)
@@ -403,9 +409,10 @@ static bool solve(matcher *m, const goal *g)
         return solve_operand(m, g->formula, false, g);
     if (swaps_an_operand(formula))
         return solve_operand(m, formula->in[0], true, g);
-    if (is_uniform(g->formula, &wanted))
-        return (tj_rank(g->formula) ? is_uniform : tj_is_scalar)(g->value, &found)
-               && solve_constant(m, wanted, found, g->next);
+    if (g->formula->blob && tj_rank(g->formula))
+        return solve_table(m, g);
+    if (tj_is_scalar(g->formula, &wanted))
+        return tj_is_scalar(g->value, &found) && solve_constant(m, wanted, found, g->next);
     /* Bodies widen 16-bit floats, where a graph need not. */
     if (formula->op == &tj_op_map[TJ_CAST] && tj_is_float(formula->in[0]->type.elem)
         && tj_is_float(g->formula->type.elem))

@@ -8,23 +8,28 @@
 
 /* Norms. */
 
-/* The one axis of the result along which a constant varies, or -1. */
-static int varying_axis(const tj_value *constant, const tj_value *result)
+static bool is_parameter(const tj_value *value)
 {
-    for (int back = 1; back <= tj_rank(constant); back++)
-        if (tj_count(constant) == tj_dim(constant, -back)
-            && tj_count(constant) == tj_dim(result, -back))
+    return value->blob || (tj_is(value, &tj_op_input) && tj_rank(value) == 1);
+}
+
+/* The one axis of the result along which a parameter varies, or -1. */
+static int varying_axis(const tj_value *parameter, const tj_value *result)
+{
+    for (int back = 1; back <= tj_rank(parameter); back++)
+        if (tj_count(parameter) == tj_dim(parameter, -back)
+            && tj_count(parameter) == tj_dim(result, -back))
             return tj_rank(result) - back;
     return -1;
 }
 
-static bool has_room_for(const tj_node *norm, const tj_value *constant, tj_fn fn)
+static bool has_room_for(const tj_node *norm, const tj_value *parameter, tj_fn fn)
 {
     if (norm->input_count != (fn == TJ_MUL ? 1 : 2))
         return false;
     if (norm->op == &tj_op_layernorm || (norm->op == &tj_op_rmsnorm && fn == TJ_MUL))
         return true;
-    int axis = varying_axis(constant, norm->out);
+    int axis = varying_axis(parameter, norm->out);
     /* Without a scale, the axis of an instance norm means nothing yet. */
     return (norm->op == &tj_op_instancenorm || norm->op == &tj_op_groupnorm) && axis >= 0
            && (axis == tj_attr_axis(norm, "axis")
@@ -35,35 +40,35 @@ static bool can_absorb_affine(const tj_node *node)
 {
     if (node->op != &tj_op_map[TJ_MUL] && node->op != &tj_op_map[TJ_ADD])
         return false;
-    int side = node->in[1]->blob != NULL;
-    const tj_value *constant = node->in[side], *normalized = node->in[!side];
-    return constant->blob && normalized->use_count == 1
+    int side = is_parameter(node->in[1]);
+    const tj_value *parameter = node->in[side], *normalized = node->in[!side];
+    return is_parameter(parameter) && normalized->use_count == 1
            && tj_type_equal(&normalized->type, &node->out->type)
-           && has_room_for(normalized->node, constant, tj_fn_of(node)) && !tj_has_stated_type(node)
+           && has_room_for(normalized->node, parameter, tj_fn_of(node)) && !tj_has_stated_type(node)
            && !tj_has_stated_type(normalized->node);
 }
 
 static tj_status absorb_affine(tj_builder *b, tj_node *node)
 {
-    int side = node->in[1]->blob != NULL;
-    tj_value *constant = node->in[side];
+    int side = is_parameter(node->in[1]);
+    tj_value *parameter = node->in[side];
     const tj_node *norm = node->in[!side]->node;
     tj_attrs attrs = {
         tj_copy(b->arena, norm->attrs, (size_t)norm->op->attr_count * sizeof(tj_attr)),
         norm->op->attr_count};
     if (norm->op->traits & TJ_VECTOR_PARAMETERS)
-        tj_put_attr(b->arena, &attrs, TJ_INT("axis", varying_axis(constant, norm->out)));
-    if (norm->op->traits & TJ_VECTOR_PARAMETERS || tj_count(constant) == tj_dim(constant, -1))
-        constant = tj_reshape(b, constant, TJ_DIMS(tj_count(constant)));
+        tj_put_attr(b->arena, &attrs, TJ_INT("axis", varying_axis(parameter, norm->out)));
+    if (norm->op->traits & TJ_VECTOR_PARAMETERS || tj_count(parameter) == tj_dim(parameter, -1))
+        parameter = tj_reshape(b, parameter, TJ_DIMS(tj_count(parameter)));
     tj_value *in[] = {norm->in[0], norm->in[norm->input_count - 1], NULL};
-    in[norm->input_count] = constant;
+    in[norm->input_count] = parameter;
     return tj_replace(
         b, node, tj_remake(b, norm, (tj_args){in, norm->input_count + 1, attrs.at, attrs.count}));
 }
 
 const tj_pass tj_pass_absorb_affine = {
     .name = "absorb-affine",
-    .summary = "Makes the constant factor and offset after a norm its scale and bias.",
+    .summary = "Makes the factor and the offset after a norm its scale and bias.",
     .match = can_absorb_affine,
     .transform = absorb_affine,
 };
@@ -159,6 +164,9 @@ static bool can_simplify_attention(const tj_node *sdpa)
 
 static tj_value *value_of(tj_builder *b, reading r)
 {
+    tj_dims own = tj_axes_over(b->exprs, &r.shape, 0);
+    if (tj_dims_equal(&r.shape, tj_shape(r.source)) && tj_dims_equal(&r.index, &own))
+        return r.source;
     tj_dims open = tj_own_index(b, r.shape.count);
     for (int i = 0; i < r.index.count; i++)
         r.index.at[i] = tj_substitute(r.index.at[i], open.at, open.count);

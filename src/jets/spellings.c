@@ -73,3 +73,34 @@ tj_value *tj_spell_adaln_with_zeros(tj_builder *b, const tj_node *node)
 {
     return unit_adaln(b, node, 3);
 }
+
+/* Causal attention with its triangle as a constant, which is true on the given side. */
+static tj_value *triangle_attention(tj_builder *b, const tj_node *node, bool marks_visible)
+{
+    tj_value *keys = tj_move_axis(b, node->in[TJ_SDPA_K], -1, -2);
+    tj_value *scores = tj_matmul(b, node->in[TJ_SDPA_Q], keys);
+    scores = tj_with_number(b, TJ_MUL, scores, tj_attr_float(node, "scale"));
+    tj_expr rows = tj_dim(scores, -2), columns = tj_dim(scores, -1);
+    if (!tj_is_number(rows) || !tj_is_number(columns) || rows->number * columns->number > 1 << 26)
+        return tj_reject(b, "a constant mask needs fixed lengths");
+    tj_tensor triangle = {TJ_ELEM(TJ_BOOL), 2, {rows->number, columns->number}};
+    if (b->status || (b->status = tj_tensor_allocate(b->arena, &triangle)))
+        return scores;
+    for (int64_t i = 0; i < tj_tensor_count(&triangle); i++)
+        ((bool *)triangle.blob->data)[i] =
+            (i % columns->number <= i / columns->number) == marks_visible;
+    tj_value *mask = tj_constant(b, &triangle), *hidden = tj_like(b, scores, -INFINITY);
+    tj_blob_drop(triangle.blob);
+    scores = tj_select(b, mask, marks_visible ? scores : hidden, marks_visible ? hidden : scores);
+    return tj_matmul(b, TJ_APPLY(b, &tj_op_softmax, TJ_IN(scores)), node->in[TJ_SDPA_V]);
+}
+
+tj_value *tj_spell_causal_where(tj_builder *b, const tj_node *node)
+{
+    return triangle_attention(b, node, true);
+}
+
+tj_value *tj_spell_causal_fill(tj_builder *b, const tj_node *node)
+{
+    return triangle_attention(b, node, false);
+}

@@ -125,33 +125,43 @@ const tj_op tj_op_lora_apply = {
 
 static tj_value *norm_matmul_body(tj_builder *b, const tj_node *node)
 {
-    bool centres = node->op == &tj_op_fused_layernorm_matmul;
-    tj_value *y = normalize(b, node, centres ? &tj_op_layernorm : &tj_op_rmsnorm, node->in[0], 1,
-                            1 + centres);
-    return project(b, node, y, 2 + centres, 3 + centres);
+    return project(b, node, normalize(b, node, &tj_op_rmsnorm, node->in[0], 1, 1), 2, 3);
+}
+
+static tj_value *layernorm_matmul_body(tj_builder *b, const tj_node *node)
+{
+    return project(b, node, normalize(b, node, &tj_op_layernorm, node->in[0], 1, 2), 3, 4);
 }
 
 const tj_op tj_op_fused_norm_matmul = {
     "fused_norm_matmul", "rmsnorm(x, scale) W, and any bias.", 3, 1, EPS, .body = norm_matmul_body};
 const tj_op tj_op_fused_layernorm_matmul = {
-    "fused_layernorm_matmul", "layernorm(x, scale, shift) W, and any bias.", 4, 1, EPS,
-    .body = norm_matmul_body};
+    "fused_layernorm_matmul",     "layernorm(x, scale, shift) W, and any bias.", 4, 1, EPS,
+    .body = layernorm_matmul_body};
 
-static tj_value *skip_norm_body(tj_builder *b, const tj_node *node)
+static tj_value *normalize_sum(tj_builder *b, const tj_node *node, const tj_op *norm)
 {
     tj_value *sum = tj_add(b, node->in[0], node->in[1]);
     tj_also(b, sum);
-    return normalize(b, node,
-                     node->op == &tj_op_fused_skip_norm ? &tj_op_rmsnorm : &tj_op_layernorm, sum, 2,
-                     node->input_count - 2);
+    return normalize(b, node, norm, sum, 2, node->input_count - 2);
+}
+
+static tj_value *skip_norm_body(tj_builder *b, const tj_node *node)
+{
+    return normalize_sum(b, node, &tj_op_rmsnorm);
+}
+
+static tj_value *skip_layernorm_body(tj_builder *b, const tj_node *node)
+{
+    return normalize_sum(b, node, &tj_op_layernorm);
 }
 
 const tj_op tj_op_fused_skip_norm = {
     "fused_skip_norm",     "rmsnorm(x + skip, scale), and x + skip.", 2, 1, EPS,
     .body = skip_norm_body};
 const tj_op tj_op_fused_skip_layernorm = {
-    "fused_skip_layernorm", "layernorm(x + skip, scale, shift), and x + skip.", 2, 2, EPS,
-    .body = skip_norm_body};
+    "fused_skip_layernorm",     "layernorm(x + skip, scale, shift), and x + skip.", 2, 2, EPS,
+    .body = skip_layernorm_body};
 
 const tj_op *const tj_composite_ops[] = {&tj_op_glu,
                                          &tj_op_swiglu,

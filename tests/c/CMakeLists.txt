@@ -17,3 +17,8 @@ file(GLOB_RECURSE case_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/te
 foreach(file ${case_files})
   add_test(NAME ${file} COMMAND run_cases ${PROJECT_SOURCE_DIR}/tests/${file})
 endforeach()
+
+add_library(example_plugin MODULE ${PROJECT_SOURCE_DIR}/examples/plugin/plugin.c)
+target_link_libraries(example_plugin trijet)
+add_dependencies(test_jet_kernels example_plugin)
+target_compile_definitions(test_jet_kernels PRIVATE EXAMPLE_PLUGIN="$<TARGET_FILE:example_plugin>")

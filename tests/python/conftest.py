@@ -50,10 +50,9 @@ def net(tmp_path):
 
 @pytest.fixture(scope="session")
 def build_plugin():
-    """Builds meddling_plugin.c at a path."""
+    """Builds a plugin at a path."""
 
-    def build(path, *flags):
-        source = Path(__file__).with_name("meddling_plugin.c")
+    def build(path, *flags, source=ROOT / "tests" / "python" / "meddling_plugin.c"):
         libraries = [f"-L{COMMAND.parent}", "-ltrijet"]
         compiler = ["cc", "-shared", "-fPIC", f"-I{ROOT / 'include'}", *flags]
         subprocess.run([*compiler, source, "-o", path, *libraries], check=True)

@@ -1,0 +1,180 @@
+"""Jets written as ONNX nodes, against NumPy; what the command says of them; the example plugin."""
+
+import json
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from onnx.helper import make_node, make_opsetid
+from small_models import model_of
+
+import trijet
+
+NAMED = """add sub mul div clamp nan_to_num relu leaky_relu transpose concat argmax kron matmul
+conv1d_3 conv2d_3x3 conv3d_3x3x3 patch_embed_16 softmax sdpa kv_cache rope sinusoidal_embed
+token_embed rmsnorm layernorm batchnorm instancenorm adaln silu glu swiglu interpolate unpatchify
+noise_schedule flow_step quantize dequantize sample lora_apply matrix_inverse fused_norm_matmul
+fused_skip_norm gelu groupnorm conv depthwise conv_transpose max_pool avg_pool lstm gru
+fused_layernorm_matmul fused_skip_layernorm""".split()
+
+EXAMPLE = ROOT / "examples" / "plugin"
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return random.normal(size=shape).astype(np.float32)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def rms(x):
+    return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 1e-5)
+
+
+def standard(x):
+    return rms(x - x.mean(-1, keepdims=True))
+
+
+def rotated(x, angles, interleaved):
+    first, second = (x[..., ::2], x[..., 1::2]) if interleaved else np.split(x, 2, -1)
+    turned = (first + 1j * second) * np.exp(1j * angles)
+    return np.stack([turned.real, turned.imag], -1 if interleaved else -2).reshape(x.shape)
+
+
+def sampled(logits, share, temperature=1.0, top_k=0, top_p=1.0):
+    weights = np.exp((np.float64(logits) - logits.max()) / temperature)
+    order = np.argsort(-weights)
+    weights[order[top_k or len(order) :]] = 0
+    before = np.cumsum(weights[order]) - weights[order]
+    weights[order[before >= top_p * weights.sum()]] = 0
+    return np.searchsorted(np.cumsum(weights), share * weights.sum(), "right")
+
+
+def cases():
+    """The jet, its operands, its attributes, and its results."""
+    x, y, z = normal(3, 2, 5, 6)
+    g, h, w, bias = normal(6), normal(6), normal(6, 7), normal(7)
+    odd = np.float32([np.nan, np.inf, -np.inf, 1])
+    yield "nan_to_num", [odd], {}, [np.nan_to_num(odd)]
+    yield "nan_to_num", [odd], {"nan": 2.0, "posinf": 3.0, "neginf": 4.0}, [[2, 3, 4, 1]]
+    yield "glu", [x, y], {}, [x * sigmoid(y)]
+    yield "swiglu", [x, y], {}, [x * sigmoid(x) * y]
+    yield "noise_schedule", [x], {"a": -0.5, "b": 0.25}, [np.exp(0.25 - x / 2)]
+    yield "flow_step", [x, y, z], {}, [x * np.exp(y) + z]
+    yield "adaln", [x, y[:, :1], z[:, :1]], {}, [standard(x) * (1 + y[:, :1]) + z[:, :1]]
+    yield "fused_norm_matmul", [x, g, w], {}, [rms(x) * g @ w]
+    yield "fused_layernorm_matmul", [x, g, h, w, bias], {}, [(standard(x) * g + h) @ w + bias]
+    yield "fused_skip_norm", [x, y, g], {}, [rms(x + y) * g, x + y]
+    yield "fused_skip_layernorm", [x, y, g, h], {}, [standard(x + y) * g + h, x + y]
+    down, up = normal(6, 2), normal(2, 7)
+    yield "lora_apply", [x, w, down, up, bias], {"alpha": 0.5}, [x @ w + x @ down @ up / 2 + bias]
+    yield "kron", [x, down], {}, [np.kron(x, down)]
+    squares = normal(3, 9, 9) * (1 - np.eye(9, dtype=np.float32))  # zeros, which need pivoting
+    yield "matrix_inverse", [squares], {}, [np.linalg.inv(np.float64(squares))]
+    yield "token_embed", [w, np.int64([[5, 0]])], {}, [w[[[5, 0]]]]
+    yield "kv_cache", [x, y[:, :2]], {}, [np.concatenate([x, y[:, :2]], 1)]
+    written = np.concatenate([x[:, :1], y[:, :2], x[:, 3:]], 1)
+    yield "kv_cache", [x, y[:, :2], np.array(1)], {}, [written]
+    angles = normal(5, 3)
+    for interleaved in (0, 1):
+        wide = np.repeat(angles, 2, -1) if interleaved else np.tile(angles, 2)
+        for table in (angles, wide):
+            operands = [x, np.cos(table), np.sin(table)]
+            yield "rope", operands, {"interleaved": interleaved}, [rotated(x, angles, interleaved)]
+    phases = np.arange(5)[:, None] / 100 ** (np.arange(0, 8, 2) / 8)
+    waves = np.concatenate([np.sin(phases), np.cos(phases)], -1)
+    yield "sinusoidal_embed", [np.arange(5)], {"width": 8, "base": 100.0}, [waves]
+    logits, shares = 3 * normal(40, 101), random.random(40, np.float32)
+    for options in (
+        {},
+        {"top_k": 7},
+        {"top_p": 0.5},
+        {"temperature": 2.0, "top_k": 30, "top_p": 0.75},
+    ):
+        tokens = [sampled(row, share, **options) for row, share in zip(logits, shares, strict=True)]
+        yield "sample", [logits, shares], options, [tokens]
+    yield "sample", [logits, shares], {"temperature": 0.0}, [logits.argmax(-1)]
+
+
+def model_with(domain, calls):
+    """One node for each (operator, operands, attributes, results); also the feeds."""
+    nodes, feeds, outputs = [], {}, {}
+    for i, (op, operands, attributes, results) in enumerate(calls):
+        given = {f"x{i}_{k}": operand for k, operand in enumerate(operands)}
+        names = [f"{op}{i}_{k}" for k in range(len(results))]
+        nodes.append(make_node(op, list(given), names, domain=domain, **attributes))
+        feeds |= given
+        outputs |= dict.fromkeys(names, ("int64" if op == "sample" else "float32", None))
+    model = model_of(nodes, {name: (x.dtype, x.shape) for name, x in feeds.items()}, outputs)
+    model.opset_import.append(make_opsetid(domain, 1))
+    return model, feeds
+
+
+def test_jets_written_directly_give_numpys_answers():
+    calls = list(cases())
+    model, feeds = model_with("trijet", calls)
+    wanted = [result for *_, results in calls for result in results]
+    got = trijet.compile(model).run(feeds)
+    for port, ours, theirs in zip(model.graph.output, got, wanted, strict=True):
+        assert ours.shape == np.shape(theirs), port.name
+        np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=2e-5, err_msg=port.name)
+
+
+def test_a_cache_refuses_a_position_outside_it():
+    call = "kv_cache", [normal(4, 2), normal(2, 2), np.array(2)], {}, [None]
+    model, feeds = model_with("trijet", [call])
+    compiled = trijet.compile(model)
+    assert (compiled.run(feeds)[0][2:] == feeds["x0_1"]).all()
+    for position in (3, -1):
+        with pytest.raises(trijet.Error, match="out of range"):
+            compiled.run(feeds | {"x0_2": np.array(position)})
+
+
+def test_the_command_lists_jets_by_name_with_distinct_hashes(cli):
+    jets = json.loads(cli("jets", "--json").stdout)
+    names = [jet["name"] for jet in jets]
+    assert names == sorted(names) and set(NAMED) <= set(names)
+    assert len({jet["hash"] for jet in jets}) == len(jets)
+    assert jets[0]["hash"] in cli("jets").stdout
+
+
+def listed(explanation, key):
+    return [entry for kernel in explanation["kernels"] for entry in kernel[key]]
+
+
+def test_explain_shows_jets_and_near_misses(cli, tmp_path):
+    for root, jet, miss_count in ((0.70710677, "gelu", 0), (0.75, "mul", 1)):
+        (tmp_path / "m.tj").write_text(
+            f"""%x = input "x" : f32[8]  %0 = mul %x, {root}  %1 = erf %0  %2 = add %1, 1
+            %3 = mul %2, %x  %y = mul %3, 0.5  output %y "y" """
+        )
+        explanation = json.loads(cli("explain", "m.tj", "--json").stdout)
+        assert jet in listed(explanation, "jets")
+        assert len(listed(explanation, "near_misses")) == miss_count
+    assert "gelu almost matched, but the constant 0.75" in cli("explain", "m.tj").stdout
+
+
+@pytest.fixture(scope="module")
+def snake(tmp_path_factory, build_plugin):
+    return build_plugin(tmp_path_factory.mktemp("plugin") / "snake.so", source=EXAMPLE / "plugin.c")
+
+
+def test_the_example_plugin_adds_an_operator_with_a_kernel(snake, tmp_path):
+    x = normal(3, 5)
+    model, feeds = model_with("example", [("Snake", [x], {"alpha": 2.0}, [None])])
+    compiled = trijet.compile(model, plugins=[snake])
+    np.testing.assert_allclose(compiled.run(feeds)[0], x + np.sin(2 * x) ** 2 / 2, atol=1e-6)
+    compiled.save(tmp_path / "out")
+    assert any("wave * wave" in path.read_text() for path in (tmp_path / "out").glob("*.c"))
+
+
+def test_the_example_plugin_adds_a_jet_a_pass_and_a_flow(cli, snake):
+    given = EXAMPLE / "model.tj", "--plugin", snake
+    assert "snake" in listed(json.loads(cli("explain", *given, "--json").stdout), "jets")
+    assert "snake" in cli("jets", "--plugin", snake).stdout
+    cli("check", *given)
+    flow = "opt", *given, "--flow", "example:leaky"
+    assert "leaky_relu" not in cli(*flow).stdout
+    assert "leaky_relu %0 {alpha = 0.125}" in cli(*flow, "--set", "example:leak.alpha=0.125").stdout
