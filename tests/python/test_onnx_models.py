@@ -77,6 +77,8 @@ SYMBOLIC = {
     "same_conv_transpose": 'y = ConvTranspose<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)',
     "ceil_pool": "y = AveragePool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1>(x)",
     "instance_norm": "y = InstanceNormalization(x, v, v)",
+    "spelled_group_norm": "s = Shape(x) t = Concat<axis = 0>(zero, two, minus) g = Reshape(x, t) "
+    + "u = Slice(v, zero, two) n = InstanceNormalization(g, u, u) y = Reshape(n, s)",
     "einsum": 'y = Einsum<equation = "nchw, c, nchv -> wnv">(x, v, x)',
     "cumsum": "y = CumSum(x, third)",
     "trilu": "y = Trilu(x, step)",
@@ -132,6 +134,17 @@ def test_bidirectional_layer_with_lengths(op, gates, attributes):
         for n in ([1], [4, 2, 6])
     ]
     assert_agrees_with_onnxruntime(model, *feeds)
+
+
+def test_slopes_of_opset_6_lie_along_the_channels():
+    model = parse("(float[1, 2, 2] x) => (float y)", "y = PRelu(x, s)", 6, s=np.float32([2, 3]))
+    result = trijet.compile(model)(np.full((1, 2, 2), -1, np.float32))
+    np.testing.assert_array_equal(result, [[[-2, -2], [-3, -3]]])
+
+
+def test_conv_transpose_with_the_wrong_channels_is_refused():
+    with pytest.raises(trijet.Error, match="channel sizes .* do not match: 4 and 3"):
+        trijet.compile(parse(IMAGE, "y = ConvTranspose(x, w)", w=normal(3, 2, 2, 2)))
 
 
 PAIR = parse("(float[N, 3] a, float[N, ?] b) => (float y)", "y = Concat<axis = 1>(a, b)")

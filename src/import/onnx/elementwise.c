@@ -150,6 +150,15 @@ static tj_value *import_clip(tj_builder *b, tj_onnx_node *n)
     return high ? tj_map2(b, TJ_MIN, x, tj_reshape(b, high, (tj_dims){0})) : x;
 }
 
+/* Before opset 7 a vector of slopes lies along the channels. */
+static tj_value *import_prelu(tj_builder *b, tj_onnx_node *n)
+{
+    tj_value *x = n->in[0], *slope = n->in[1];
+    if (n->opset < 7 && tj_rank(slope) == 1 && !tj_equals(tj_count(slope), 1))
+        slope = tj_along(b, slope, x, 1);
+    return TJ_APPLY(b, &tj_op_prelu, TJ_IN(x, slope));
+}
+
 static tj_value *import_gelu(tj_builder *b, tj_onnx_node *n)
 {
     int tanh = tj_onnx_choice(n, "approximate", TJ_NAMES("none", "tanh"));
@@ -244,7 +253,7 @@ const tj_onnx_rule tj_onnx_elementwise_rules[] = {
     {"Not", UNARY(NOT)},
     {"Or", BINARY(OR)},
     {"Pow", import_pow, 2, 2},
-    {"PRelu", import_unary, 2, 2, &tj_op_prelu},
+    {"PRelu", import_prelu, 2, 2},
     {"Reciprocal", import_reciprocal, 1, 1},
     {"Relu", import_unary, 1, 1, &tj_op_relu},
     {"Round", UNARY(ROUND)},

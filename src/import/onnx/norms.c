@@ -85,25 +85,38 @@ static tj_attr over_positions(tj_builder *b, const tj_value *x)
     return TJ_LIST("over", tj_axes_list(b, tj_axes_from(x, 2)));
 }
 
-static tj_value *import_instance_norm(tj_builder *b, tj_onnx_node *n)
+static tj_value *group_norm(tj_builder *b, tj_onnx_node *n, tj_value *x, tj_expr groups,
+                            bool has_parameters_per_group)
 {
-    return TJ_APPLY(b, &tj_op_instancenorm, n->in, n->input_count,
-                    TJ_WITH(TJ_INT("axis", 1), epsilon(n), over_positions(b, n->in[0])));
+    tj_value *in[] = {x, n->in[1], n->in[2]};
+    tj_expr channels = tj_dim(x, 1), group = tj_over(tj_at(b, 0), tj_over(channels, groups));
+    for (int i = 1; i < TJ_COUNT(in) && has_parameters_per_group; i++)
+        in[i] =
+            tj_read(b, tj_reshape(b, in[i], TJ_DIMS(groups)), TJ_DIMS(channels), TJ_DIMS(group));
+    return TJ_APPLY(b, &tj_op_groupnorm, in, TJ_COUNT(in),
+                    TJ_WITH(TJ_INT("axis", 1), epsilon(n), over_positions(b, x),
+                            TJ_INT("groups", groups->number)));
 }
 
 static tj_value *import_group_norm(tj_builder *b, tj_onnx_node *n)
 {
     tj_onnx_allow(n, TJ_NAMES("stash_type"));
     tj_expr groups = tj_number(b->exprs, tj_onnx_required_int(n, "num_groups"));
-    tj_expr channels = tj_dim(n->in[0], 1);
-    /* Before opset 21 the scale and the bias have one entry for each group. */
-    for (int i = 1; i < n->input_count && n->opset < 21; i++)
-        if (tj_count(n->in[i]) == groups && groups->number > 0)
-            n->in[i] = tj_read(b, n->in[i], TJ_DIMS(channels),
-                               TJ_DIMS(tj_over(tj_at(b, 0), tj_over(channels, groups))));
-    return TJ_APPLY(b, &tj_op_groupnorm, n->in, n->input_count,
-                    TJ_WITH(TJ_INT("axis", 1), epsilon(n), over_positions(b, n->in[0]),
-                            TJ_INT("groups", groups->number)));
+    return group_norm(b, n, n->in[0], groups, n->opset < 21 && tj_count(n->in[1]) == groups);
+}
+
+/* PyTorch writes a group norm as this, on a reshape to [batch, groups, rest]. Normalizing the image
+ * itself lets the reshapes cancel, which would otherwise pin it to channels-first. */
+static tj_value *import_instance_norm(tj_builder *b, tj_onnx_node *n)
+{
+    tj_value *x = n->in[0], *image = tj_is(x, &tj_op_reshape) ? x->node->in[0] : x;
+    tj_expr groups = tj_dim(x, 1);
+    if (tj_rank(image) > tj_rank(x) && tj_rank(x) == 3 && tj_dim(image, 0) == tj_dim(x, 0)
+        && tj_is_number(groups) && groups->number > 0
+        && tj_equals(tj_modulo(tj_dim(image, 1), groups), 0))
+        return tj_reshape(b, group_norm(b, n, image, groups, true), *tj_shape(x));
+    return TJ_APPLY(b, &tj_op_instancenorm, n->in, n->input_count,
+                    TJ_WITH(TJ_INT("axis", 1), epsilon(n), over_positions(b, x)));
 }
 
 /* Unlike the others, it adds epsilon to the deviation. */

@@ -2,7 +2,7 @@
 #include "import/onnx/model.h"
 #include "ir/links.h"
 
-/* Opset 6 differs from 7 in attributes alone, and those that matter are refused by name. */
+/* Opset 6 broadcasts by attributes, which are refused by name; models without them work. */
 enum { OLDEST_OPSET = 6, NEWEST_OPSET = 29 };
 
 typedef struct {
