@@ -41,17 +41,19 @@ DISPUTED = {
 
 QUICK = """
     argmax_keepdims_random_select_last_index argmin_no_keepdims_random attention_3d_gqa_causal
-    attention_4d_with_past_and_present attention_4d_attn_mask_bool averagepool_2d_same_lower
-    averagepool_2d_pads_count_include_pad batchnorm_epsilon bitshift_right_uint8 bitwise_not_2d
-    cast_FLOAT_to_FLOAT16 celu clip constant_pad_axes constantofshape_int_zeros
-    conv_with_autopad_same convinteger_with_padding convtranspose_dilations
-    convtranspose_output_shape convtranspose_pads cumsum_1d_reverse_exclusive
-    depthtospace_crd_mode_example dequantizelinear_blocked dropout_default_mask
-    dynamicquantizelinear edge_pad einsum_batch_diagonal einsum_batch_matmul elu expand_dim_changed
-    eyelike_populate_off_main_diagonal flatten_negative_axis2 gather_elements_negative_indices
-    gather_negative_indices gathernd_example_int32_batch_dim1 gelu_tanh_2 gemm_all_attributes
-    group_normalization_epsilon gru_batchwise gru_seq_length hardmax_axis_0 hardswish if
-    instancenorm_epsilon isinf_negative layer_normalization_3d_axis1_epsilon logsoftmax_large_number
+    attention_4d_attn_mask_bool attention_4d_with_past_and_present
+    averagepool_2d_pads_count_include_pad averagepool_2d_same_lower batchnorm_epsilon
+    batchnorm_epsilon_training_mode bitshift_right_uint8 bitwise_not_2d cast_FLOAT_to_FLOAT16 celu
+    clip constant_pad_axes constantofshape_int_zeros conv_with_autopad_same convinteger_with_padding
+    convtranspose_dilations convtranspose_output_shape convtranspose_pads
+    cumsum_1d_reverse_exclusive depthtospace_crd_mode_example dequantizelinear_blocked
+    dropout_default_mask dynamicquantizelinear edge_pad einsum_batch_diagonal einsum_batch_matmul
+    elu expand_dim_changed eyelike_populate_off_main_diagonal flatten_negative_axis2
+    gather_elements_negative_indices gather_negative_indices gathernd_example_int32_batch_dim1
+    gelu_tanh_2 gemm_all_attributes gridsample_reflection_padding
+    gridsample_volumetric_nearest_align_corners_1 group_normalization_epsilon gru_batchwise
+    gru_seq_length hardmax_axis_0 hardswish if instancenorm_epsilon isinf_negative
+    layer_normalization_3d_axis1_epsilon logsoftmax_large_number
     logsoftmax_small_log_probability_float32_axis_0 lppool_2d_pads lrn lstm_with_peepholes
     maxpool_2d_dilations mean_example mish mod_mixed_sign_int32 mvn onehot_negative_indices
     pow_types_int32_float32 prelu_broadcast qlinearconv quantizelinear_axis
@@ -63,9 +65,7 @@ QUICK = """
     rms_normalization_3d_axis1_epsilon rnn_seq_length rotary_embedding_interleaved
     rotary_embedding_with_rotary_dim scatter_elements_with_duplicate_indices scatternd_max selu
     shrink_soft sign slice_neg_steps softsign spacetodepth split_2d_uneven_split_opset18 tile
-    tril_neg unsqueeze_unsorted_axes upsample_nearest wrap_pad
-    batchnorm_epsilon_training_mode gridsample_reflection_padding gridsample_volumetric_nearest_align_corners_1
-    top_k_same_values_2d top_k_smallest
+    top_k_same_values_2d top_k_smallest tril_neg unsqueeze_unsorted_axes upsample_nearest wrap_pad
 """
 
 
