@@ -1,6 +1,6 @@
 /* A plugin that changes a model's answers, so that tests see whether it ran: tanh becomes
  * REPLACEMENT. */
-#include <trijet/flow.h>
+#include <trijet/plugin.h>
 
 #ifndef REPLACEMENT
 #define REPLACEMENT TJ_NEG
