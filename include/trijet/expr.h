@@ -20,6 +20,7 @@ typedef struct {
     tj_arena *arena;
     tj_table interned;
     TJ_VEC(tj_expr) symbols; /* by number */
+    const int64_t *typical;  /* by symbol, once a target has chosen: for tj_typical */
     bool overflowed;         /* some constant left 64 bits; the builder reports it */
 } tj_exprs;
 
@@ -98,8 +99,9 @@ tj_expr tj_substitute_axis(tj_expr e, tj_expr axis, tj_expr value);
 tj_expr tj_slope(tj_expr e, tj_expr axis);
 /* The value for the given symbols, by number. It must have no axes. */
 int64_t tj_evaluate(tj_expr e, const int64_t *symbols);
-/* The value for a typical size of each symbol, for cost models. */
+/* For cost models: the value with every symbol fairly large, and with each at its typical size. */
 double tj_estimate(tj_expr e);
+double tj_typical(tj_expr e);
 const char *tj_expr_text(tj_expr e);
 
 void tj_dims_push(tj_dims *dims, tj_expr e);

@@ -182,6 +182,13 @@ typedef struct tj_flow_record {
     TJ_VEC(tj_pass_record) passes; /* those that applied, in the flow's order */
 } tj_flow_record;
 
+/* Hears of long passes' progress, and of what they could not do. */
+typedef struct {
+    void (*report)(const void *context, const char *stage, int done, int total);
+    void (*warn)(const void *context, const char *message);
+    const void *context;
+} tj_listener;
+
 /* What the graphs of one compilation share. */
 typedef struct {
     tj_arena *arena;
@@ -191,7 +198,9 @@ typedef struct {
     tj_attrs settings;                     /* the user's choices, for the target's passes */
     TJ_VEC(struct tj_flow_record) history; /* the flows applied, in order */
     struct tj_edit_log *log;               /* set while a flow runs */
+    const struct tj_registry *registry;    /* of the flow that is running */
     const struct tj_pass *pass;            /* the one that is running */
+    const tj_listener *listener;           /* may be null */
 } tj_module;
 
 struct tj_graph {
@@ -207,6 +216,8 @@ struct tj_graph {
 };
 
 tj_module *tj_module_new(tj_arena *arena);
+void tj_module_report(const tj_module *module, const char *stage, int done, int total);
+void tj_module_warn(const tj_module *module, const char *format, ...) TJ_PRINTF(2);
 tj_graph *tj_graph_new(tj_module *module);
 
 /* The current node may be removed inside the loop only by a walk that keeps `next` itself. */

@@ -27,6 +27,8 @@ def compile(
     cpu: str | None = None,
     name: str | None = None,
     plugins: Path | Sequence[Path] = (),
+    tune_seconds: int | None = None,
+    tuning: Path | None = None,
 ) -> Model:
     """Compile a path, ONNX bytes, a ModelProto, or a torch module with `example` inputs.
 
@@ -37,6 +39,7 @@ def compile(
         "threads": threads,
         "precision": precision,
         "tune": int(bool(tune)),
+        "tune-seconds": tune_seconds,
         "config": config,
         "samples": samples,
         "tolerance": tolerance,
@@ -46,6 +49,7 @@ def compile(
     paths = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ()
     settings: list[Setting] = [("plugin", encoded_path(path), b"") for path in paths]
     settings += [("option", k.encode(), _encoded(v)) for k, v in options.items() if v is not None]
+    settings += [] if tuning is None else [("option", b"tuning", encoded_path(tuning))]
     settings += _shape_settings({} if shapes is None else shapes)
     notes: list[str] = []
     model = _build(source, example, settings, notes)

@@ -5,7 +5,9 @@
 #include "cli/cli.h"
 
 #define REGISTRY " plugin set "
-#define BUILD REGISTRY "target shape threads tune cpu precision config samples tolerance name "
+#define BUILD                                                                              \
+    REGISTRY "target shape threads tune tune-seconds tuning cpu precision config samples " \
+             "tolerance name "
 
 const cli_command cli_commands[] = {
     {"compile", "MODEL", "Write the built model into a folder.", BUILD "output ", "output",
@@ -44,7 +46,9 @@ static const struct {
     {"threads", "N", "threads in one run (default: the CPUs that trijet may use)"},
     {"cpu", "SET", "native (the default), avx2, avx512, neon or generic"},
     {"precision", "TYPE", "fp32"},
-    {"tune", NULL, "ask the target to choose kernels by measuring them"},
+    {"tune", NULL, "choose kernels by measuring them"},
+    {"tune-seconds", "S", "the time that --tune may take (default: 120)"},
+    {"tuning", "FILE", "replay the choices in a file; with --tune, also save them there"},
     {"name", "NAME", "the prefix of the generated files and C names (default: model)"},
     {"plugin", "FILE|DIR", "load a plugin, or each one in a folder"},
     {"set", "PASS.OPTION=VALUE", "set an option of a pass"},

@@ -7,7 +7,8 @@
 
 static bool is_compiler_option(const char *option)
 {
-    static const char *const names[] = {"target", "cpu", "threads", "name", "precision", "tune"};
+    static const char *const names[] = {"target",    "cpu",  "threads",      "name",
+                                        "precision", "tune", "tune-seconds", "tuning"};
     for (int i = 0; i < TJ_COUNT(names); i++)
         if (!strcmp(names[i], option))
             return true;

@@ -7,61 +7,6 @@
 #include "driver/trial.h"
 #include "ir/interpret.h"
 
-static double limit_for(tj_elem elem)
-{
-    static const double limits[] = {
-        [TJ_F32] = 1e-4, [TJ_F64] = 1e-9, [TJ_F16] = 1e-2, [TJ_BF16] = 5e-2};
-    return tj_is_float(elem) ? limits[elem.kind] : 0;
-}
-
-/* Sums of squares, in long double so that those of large doubles stay finite. */
-typedef struct {
-    long double error, norm;
-} tally;
-
-static void add_floats(tally *sum, double wanted, double got)
-{
-    if (isfinite(wanted) && isfinite(got)) {
-        sum->error += ((long double)got - wanted) * ((long double)got - wanted);
-        sum->norm += (long double)wanted * wanted;
-    } else if (wanted != got && !(isnan(wanted) && isnan(got))) {
-        sum->error = INFINITY;
-    }
-}
-
-/* Axis i of `wanted` is axis order[i] of `got`; a null order leaves them as they are. */
-static tj_difference compare(const tj_tensor *wanted, const void *got, const int *order)
-{
-    int64_t strides[TJ_MAX_RANK] = {0}, index[TJ_MAX_RANK] = {0}, place = 0;
-    for (int axis = 0; axis < wanted->rank; axis++) {
-        strides[axis] = 1;
-        for (int other = 0; other < wanted->rank; other++)
-            if (order ? order[other] > order[axis] : other > axis)
-                strides[axis] *= wanted->dims[other];
-    }
-    int64_t count = tj_tensor_count(wanted);
-    bool floats = tj_is_float(wanted->elem);
-    tally sum = {0};
-    for (int64_t i = 0; i < count; i++) {
-        tj_cell a, b;
-        tj_load_cells(wanted->elem, wanted->blob->data, i, 1, 1, &a);
-        tj_load_cells(wanted->elem, got, place, 1, 1, &b);
-        if (floats)
-            add_floats(&sum, a.f, b.f);
-        else
-            sum.error += a.u != b.u;
-        for (int axis = wanted->rank - 1; axis >= 0; axis--) {
-            place += strides[axis];
-            if (++index[axis] < wanted->dims[axis])
-                break;
-            place -= strides[axis] * index[axis];
-            index[axis] = 0;
-        }
-    }
-    long double error = floats ? sqrtl(sum.error / sum.norm) : sum.error / (long double)count;
-    return (tj_difference){sum.error == 0 ? 0 : (double)error, limit_for(wanted->elem)};
-}
-
 typedef struct {
     tj_arena *arena;
     const json_t *kernels;
@@ -97,7 +42,7 @@ static void see_kernel(void *context, int number, const void *result)
     int order[TJ_MAX_RANK] = {0};
     for (int axis = 0; axis < wanted->rank; axis++)
         order[axis] = (int)json_integer_value(json_array_get(axes, (size_t)axis));
-    tj_difference difference = compare(wanted, result, json_is_array(axes) ? order : NULL);
+    tj_difference difference = tj_compare(wanted, result, json_is_array(axes) ? order : NULL);
     if (difference.error > difference.limit) {
         s->verdict->kernel = number;
         s->verdict->kernel_difference = difference;
@@ -146,7 +91,7 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdic
         bool alike = got->rank == wanted[i].rank && got->blob->size == wanted[i].blob->size
                      && !memcmp(got->dims, wanted[i].dims, (size_t)got->rank * sizeof *got->dims);
         verdict->outputs[i] =
-            alike ? compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
+            alike ? tj_compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
         verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
     }
     return verdict->agrees ? TJ_OK : find_first_kernel(trial, graph, verdict);

@@ -96,6 +96,20 @@ static tj_status set_tune(trijet_compiler *c, const char *value)
     return put(c, TJ_INT("tune", tune));
 }
 
+static tj_status set_tune_seconds(trijet_compiler *c, const char *value)
+{
+    int64_t seconds;
+    if (!tj_parse_integer(value, 1, INT32_MAX, &seconds))
+        return tj_fail(&c->arena,
+                       "the time for tuning must be a whole number of seconds, not \"%s\"", value);
+    return put(c, TJ_INT("tune_seconds", seconds));
+}
+
+static tj_status set_tuning(trijet_compiler *c, const char *value)
+{
+    return put(c, TJ_TEXT("tuning", value));
+}
+
 static const struct {
     const char *name;
     tj_status (*set)(trijet_compiler *c, const char *value); /* null until it is implemented */
@@ -106,6 +120,8 @@ static const struct {
     {"name", set_name},
     {"precision", set_precision},
     {"tune", set_tune},
+    {"tune-seconds", set_tune_seconds},
+    {"tuning", set_tuning},
     {"config"},
     {"samples"},
     {"tolerance"},

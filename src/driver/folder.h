@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "base/files.h"
+#include "base/json.h"
 
 #define TJ_MANIFEST "manifest.json"
 enum { TJ_FORMAT = 1 };
@@ -30,9 +31,5 @@ tj_status tj_folder_save(tj_arena *scratch, const tj_folder *folder, const char 
 
 /* The files that a manifest of any format version lists, all inside its folder. */
 tj_status tj_manifest_files(tj_arena *arena, tj_bytes text, tj_strings *files);
-/* Hands a JSON value to the arena. */
-json_t *tj_json_keep(tj_arena *arena, json_t *value);
-/* A member that is a string, else null. */
-const char *tj_json_text(const json_t *object, const char *key);
 
 #endif

@@ -9,6 +9,7 @@
 #include "driver/cache.h"
 #include "driver/error.h"
 #include "trijet/text.h"
+#include "tune/records.h"
 
 tj_status tj_source_read(tj_arena *arena, const char *path, tj_source *source)
 {
@@ -40,10 +41,22 @@ static tj_status import_text(const trijet_compiler *c, tj_module *module, tj_byt
     return tj_parse_graph(module, &c->registry->ops, text, graph);
 }
 
+static void pass_on_progress(const void *compiler, const char *stage, int done, int total)
+{
+    tj_report(&((const trijet_compiler *)compiler)->progress, stage, done, total);
+}
+
+static void pass_on_warning(const void *compiler, const char *message)
+{
+    tj_warn(compiler, message);
+}
+
 tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
                     tj_graph **graph, tj_strings *external_files)
 {
     tj_module *module = tj_module_new(arena);
+    module->listener = tj_copy(arena, &(tj_listener){pass_on_progress, pass_on_warning, compiler},
+                               sizeof(tj_listener));
     for (int i = 0; i < compiler->settings.count; i++)
         tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
     tj_onnx_source onnx = {source->bytes.data, source->bytes.size, data_folder(arena, source),
@@ -54,6 +67,11 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
     if (external_files)
         *external_files = onnx.external_files;
     return TJ_OK;
+}
+
+static const tj_attr *setting(const trijet_compiler *c, const char *name)
+{
+    return tj_find_attr(c->settings.at, c->settings.count, name);
 }
 
 static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
@@ -67,6 +85,10 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
              tj_join(arena, &c->plugin_digests, " "));
     for (const tj_attr *s = c->settings.at; s < c->settings.at + c->settings.count; s++)
         tj_print(&text, "%s = %s\n", s->name, tj_attr_text(arena, s));
+    tj_bytes tuning = {0};
+    TJ_TRY(setting(c, "tuning") ? tj_read_file(arena, setting(c, "tuning")->text, &tuning) : TJ_OK);
+    tj_print(&text, "%s %s\n", tj_digest(arena, tuning),
+             setting(c, "tune")->i ? tj_device_name(arena) : "");
     for (int i = 0; i < c->shapes.count; i++) {
         tj_print(&text, "\n%s", tj_quoted(arena, c->shapes.at[i].input));
         for (int axis = 0; axis < c->shapes.at[i].rank; axis++)
@@ -101,10 +123,10 @@ static tj_status write_manifest(const trijet_compiler *c, const tj_module *modul
     for (int i = 0; i < product->files.count; i++)
         json_array_append_new(files, json_string(product->files.at[i].name));
     json_array_append_new(files, json_string(product->library)); /* last, so newest for make */
-    json_t *manifest = json_pack("{si ss ss ss so ss}", "format", TJ_FORMAT, "trijet",
-                                 TRIJET_VERSION, "target", c->target->name, "name",
-                                 tj_find_attr(c->settings.at, c->settings.count, "name")->text,
-                                 "files", files, "weights_hash", tj_digest(arena, weights));
+    json_t *manifest =
+        json_pack("{si ss ss ss so ss}", "format", TJ_FORMAT, "trijet", TRIJET_VERSION, "target",
+                  c->target->name, "name", setting(c, "name")->text, "files", files, "weights_hash",
+                  tj_digest(arena, weights));
     char *text = NULL;
     if (!json_object_update(tj_json_keep(arena, manifest), product->manifest)
         && !json_object_set_new(manifest, "flows", flows_applied(module)))
@@ -144,6 +166,9 @@ static tj_status compile(tj_arena *arena, void *argument)
     tj_report(&c->progress, "reading", 0, 1);
     TJ_TRY(tj_import(c, arena, b->source, &graph, &external_files));
     TJ_TRY(b->cache.path ? choose_entry(b, &external_files) : TJ_OK);
+    tj_cache cache = {0};
+    if (setting(c, "tune")->i && !tj_cache_open(arena, &cache))
+        tj_put_attr(arena, &graph->module->settings, TJ_TEXT("tuning_cache", cache.path));
     tj_report(&c->progress, "optimizing", 0, 1);
     TJ_TRY(tj_apply_flow(c->registry, graph, c->target->flow, TJ_REAPPLY_SINGLE));
     tj_report(&c->progress, "generating", 0, 1);
@@ -163,7 +188,8 @@ tj_status tj_build(const trijet_compiler *compiler, tj_arena *scratch, const tj_
 {
     build b = {compiler, source, scratch, {.data_folder = data_folder(scratch, source)}};
     tj_status trouble;
-    if (compiler->registry->changes == compiler->known_changes) {
+    bool writes_tuning = setting(compiler, "tune")->i && setting(compiler, "tuning");
+    if (compiler->registry->changes == compiler->known_changes && !writes_tuning) {
         TJ_TRY(cache_key(compiler, scratch, source, &b.cache.key));
         if ((trouble = tj_cache_open(scratch, &b.cache)))
             go_without_cache(&b, trouble);

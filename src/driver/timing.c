@@ -1,30 +1,11 @@
 /* Timing a model: whole runs first, and then observed runs for its kernels. */
 #include <math.h>
-#include <stdlib.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "driver/error.h"
 #include "driver/trial.h"
 
 enum { FEWEST_RUNS = 5, MOST_RUNS = 1 << 20, MOST_OBSERVED_RUNS = 200 };
-
-static int64_t nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-static double seconds_since(int64_t start)
-{
-    return (double)(nanoseconds() - start) * 1e-9;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
 
 double tj_percentile(const tj_timings *timings, double percent)
 {
@@ -34,22 +15,22 @@ double tj_percentile(const tj_timings *timings, double percent)
 static tj_status time_runs(const tj_trial *t, double seconds, int fewest, tj_timings *timings)
 {
     int count = 0;
-    for (int64_t began = nanoseconds();
-         count < MOST_RUNS && (count < fewest || seconds_since(began) < seconds); count++) {
-        int64_t start = nanoseconds();
+    for (double began = tj_now();
+         count < MOST_RUNS && (count < fewest || tj_now() - began < seconds); count++) {
+        double start = tj_now();
         trijet_error *error = trijet_run(t->model, t->inputs, t->outputs);
-        timings->runs[count] = seconds_since(start);
+        timings->runs[count] = tj_now() - start;
         TJ_TRY(tj_status_of(t->arena, error));
     }
     timings->run_count = count;
-    qsort(timings->runs, (size_t)count, sizeof(double), ascending);
+    tj_sort_numbers(timings->runs, count);
     return TJ_OK;
 }
 
 typedef struct {
     double (*laps)[MOST_OBSERVED_RUNS]; /* by kernel and run */
     int kernel_count, run;
-    int64_t last;
+    double last;
 } stopwatch;
 
 /* A kernel inside a loop is seen many times in one run. */
@@ -57,9 +38,9 @@ static void take_lap(void *context, int kernel, const void *result)
 {
     (void)result;
     stopwatch *watch = context;
-    int64_t now = nanoseconds();
+    double now = tj_now();
     if (kernel >= 0 && kernel < watch->kernel_count)
-        watch->laps[kernel][watch->run] += (double)(now - watch->last) * 1e-9;
+        watch->laps[kernel][watch->run] += now - watch->last;
     watch->last = now;
 }
 
@@ -67,16 +48,16 @@ static tj_status time_kernels(const tj_trial *t, double seconds, tj_timings *tim
 {
     int count = (int)json_array_size(json_object_get(t->model->folder.manifest, "kernels"));
     stopwatch watch = {tj_alloc(t->arena, (size_t)count * sizeof *watch.laps), count};
-    for (int64_t began = nanoseconds();
-         watch.run < MOST_OBSERVED_RUNS && (watch.run < 3 || seconds_since(began) < seconds);
+    for (double began = tj_now();
+         watch.run < MOST_OBSERVED_RUNS && (watch.run < 3 || tj_now() - began < seconds);
          watch.run++) {
-        watch.last = nanoseconds();
+        watch.last = tj_now();
         TJ_TRY(tj_status_of(t->arena,
                             tj_run_observed(t->model, t->inputs, t->outputs, take_lap, &watch)));
     }
     timings->kernels = TJ_NEW(t->arena, double, count);
     for (int i = 0; i < count; i++) {
-        qsort(watch.laps[i], (size_t)watch.run, sizeof(double), ascending);
+        tj_sort_numbers(watch.laps[i], watch.run);
         timings->kernels[i] = watch.laps[i][watch.run / 2];
     }
     return TJ_OK;

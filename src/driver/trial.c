@@ -57,19 +57,6 @@ tj_status tj_trial_read(tj_trial *trial, const char *path)
     return TJ_OK;
 }
 
-/* Floats lie in [-1, 1). Other types get 0 or 1, which suit indices and masks alike. */
-static void fill_randomly(const tj_tensor *tensor, uint64_t seed)
-{
-    int64_t count = tj_tensor_count(tensor);
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = tj_hash(&i, sizeof i, seed);
-        tj_cell cell = {.u = i == 0 || bits & 1}; /* no mask is all zeros */
-        if (tj_is_float(tensor->elem))
-            cell.f = (double)(bits >> 11) * 0x1p-52 - 1;
-        tj_store_cells(tensor->elem, tensor->blob->data, i, 1, 1, &cell);
-    }
-}
-
 static tj_status apply_shape(tj_trial *t, const tj_pinned_shape *shape, int64_t *sizes)
 {
     const tj_signature *s = &t->model->signature;
@@ -103,7 +90,7 @@ tj_status tj_trial_invent(tj_trial *trial, const tj_pinned_shape *shapes, int sh
                 array->dims[axis] = sizes[s->symbol_at[i][axis]];
         TJ_TRY_IN(allocate(trial->arena, array, &trial->input_tensors[i]), "input \"%s\"",
                   s->inputs[i].name);
-        fill_randomly(&trial->input_tensors[i], (uint64_t)i);
+        tj_fill_randomly(&trial->input_tensors[i], (uint64_t)i);
     }
     return TJ_OK;
 }

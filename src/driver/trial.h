@@ -5,6 +5,7 @@
 #include "driver/model.h"
 #include "driver/numpy.h"
 #include "import/onnx/onnx.h"
+#include "ir/compare.h"
 
 /* The tensors and the arrays share their memory, which the arena owns. */
 typedef struct {
@@ -36,11 +37,6 @@ tj_status tj_trial_time(const tj_trial *trial, double seconds, tj_timings *timin
 double tj_percentile(const tj_timings *timings, double percent);
 
 /* Comparing a trial that has run with the interpreter. */
-
-typedef struct {
-    double error; /* relative L2 for floats; for other types the share of elements that differ */
-    double limit;
-} tj_difference;
 
 typedef struct {
     tj_difference *outputs;

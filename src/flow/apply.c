@@ -160,6 +160,7 @@ static tj_status run_passes(const tj_registry *registry, tj_graph *graph, const 
     struct tj_edit_log *outer_log = module->log;
     const tj_pass *outer_pass = module->pass;
     module->log = &d.log;
+    module->registry = registry;
     tj_status status = passes->count ? reach_fixed_point(&d) : TJ_OK;
     module->log = outer_log;
     module->pass = outer_pass;

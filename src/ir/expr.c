@@ -315,3 +315,8 @@ double tj_estimate(tj_expr e)
 {
     return tj_is_number(e) ? (double)e->number : fmax((double)tj_evaluate(e, NULL), 1);
 }
+
+double tj_typical(tj_expr e)
+{
+    return tj_is_number(e) ? (double)e->number : fmax((double)tj_evaluate(e, e->pool->typical), 1);
+}

@@ -20,6 +20,22 @@ tj_module *tj_module_new(tj_arena *arena)
     return module;
 }
 
+void tj_module_report(const tj_module *module, const char *stage, int done, int total)
+{
+    if (module->listener)
+        module->listener->report(module->listener->context, stage, done, total);
+}
+
+void tj_module_warn(const tj_module *module, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (module->listener)
+        module->listener->warn(module->listener->context,
+                               tj_vformat(module->arena, format, arguments));
+    va_end(arguments);
+}
+
 tj_graph *tj_graph_new(tj_module *module)
 {
     tj_graph *graph = TJ_NEW(module->arena, tj_graph, 1);

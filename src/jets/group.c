@@ -11,7 +11,7 @@
 
 enum {
     MAX_MEMBERS = 96,
-    MAX_VARIABLES = 28, /* leaves emitters room for their own */
+    MAX_VARIABLES = 19, /* an emitter may make three loops of each */
     MAX_ACCESSES = 4,
     MAX_VIEW_DEPTH = 8,
     MAX_RECOMPUTATION = 3,
@@ -229,7 +229,7 @@ static void place_owned(grouper *gr, tj_node *node, group *g)
                     .least_trips = tj_estimate(tj_count(node->out)),
                     .share = 1,
                     .feeds_anchor = role == TJ_ROLE_ANCHOR};
-        g->variable_count = (int)tj_max(g->variable_count, TJ_MAX_RANK);
+        g->variable_count = (int)tj_max(g->variable_count, tj_rank(node->in[i]));
         record(gr, node->in[i], a);
     }
 }
@@ -342,6 +342,8 @@ tj_status tj_group_kernels(tj_graph *graph, const tj_fusion_rules *rules)
     TJ_EACH_NODE(node, graph) {
         for (int i = 0; i < node->op->region_count && node->op != &tj_op_call; i++)
             TJ_TRY(tj_group_kernels(node->regions[i], rules));
+        if (node->output_count && tj_note(node, "stored"))
+            gr.values[node->out->id].is_stored = true;
         node->mark = nodes.count;
         TJ_PUSH(arena, nodes, node);
     }

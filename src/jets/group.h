@@ -19,6 +19,7 @@ typedef struct {
     int lanes; /* of a vector: an epilogue does not split runs that are no multiple of it */
 } tj_fusion_rules;
 
+/* The note "stored" keeps a node out of the kernels that use it. */
 tj_status tj_group_kernels(tj_graph *graph, const tj_fusion_rules *rules);
 
 /* The nodes that can be applied to an anchor's elements as they are produced, in order. Only the

@@ -28,7 +28,8 @@ tj_config tj_default_config(const tj_generator *generator, const tj_node *kernel
     return configs.count ? configs.at[0] : (tj_config){NULL, INFINITY};
 }
 
-tj_status tj_apply_default(const tj_generator *const *generators, tj_builder *b, tj_node *kernel)
+static tj_status apply_default(const tj_generator *const *generators, tj_builder *b,
+                               tj_node *kernel)
 {
     const tj_generator *best = NULL;
     tj_config choice = {NULL, INFINITY};
@@ -41,6 +42,51 @@ tj_status tj_apply_default(const tj_generator *const *generators, tj_builder *b,
     }
     return best ? best->apply(best, b, kernel, choice.text)
                 : tj_fail(b->arena, "no generator supports this kernel");
+}
+
+tj_status tj_apply_defaults(const tj_generator *const *generators, tj_graph *graph)
+{
+    TJ_TRY(tj_sort(graph));
+    tj_nodes kernels = tj_kernels_of(graph);
+    for (int i = 0; i < kernels.count; i++) {
+        tj_builder b = tj_builder_at(kernels.at[i]);
+        TJ_TRY(tj_note(kernels.at[i], "generator") ? TJ_OK
+                                                   : apply_default(generators, &b, kernels.at[i]));
+    }
+    return TJ_OK;
+}
+
+tj_nodes tj_kernels_of(const tj_graph *graph)
+{
+    tj_nodes nodes = tj_all_nodes(graph);
+    int count = 0;
+    for (int i = 0; i < nodes.count; i++)
+        if (nodes.at[i]->op == &tj_op_call)
+            nodes.at[count++] = nodes.at[i];
+    nodes.count = count;
+    return nodes;
+}
+
+int64_t *tj_typical_sizes(const tj_graph *graph)
+{
+    enum { USUAL = 64, LARGEST = 1024, TINY_SAMPLE = 1024 };
+    int count = graph->module->exprs.symbols.count;
+    int64_t *sizes = TJ_NEW(graph->module->arena, int64_t, count);
+    for (int64_t size = USUAL, failures = 1; failures && size <= LARGEST; size *= 2) {
+        for (int i = 0; i < count; i++)
+            sizes[i] = size;
+        for (int i = 0; i < graph->inputs.count; i++) {
+            const tj_value *input = graph->inputs.at[i];
+            tj_dims sample = tj_dims_range(tj_shape(input), 1, TJ_MAX_RANK);
+            if (tj_dim(input, 0)->kind == TJ_EXPR_SYMBOL
+                && tj_product(input->exprs, &sample)->high > TINY_SAMPLE)
+                sizes[tj_dim(input, 0)->number] = 1;
+        }
+        failures = 0;
+        for (int i = 0; i < graph->checks.count; i++)
+            failures += tj_evaluate(graph->checks.at[i].nonnegative, sizes) < 0;
+    }
+    return sizes;
 }
 
 tj_status tj_note_config(const tj_generator *self, tj_builder *b, tj_node *kernel,

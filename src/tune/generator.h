@@ -23,8 +23,13 @@ typedef struct tj_generator {
 /* A generator's configs, cheapest first; none if it does not support the kernel. */
 tj_configs tj_ranked_configs(const tj_generator *generator, const tj_node *kernel);
 tj_config tj_default_config(const tj_generator *generator, const tj_node *kernel);
-/* Applies the cheapest default among generators, a list that ends in null. */
-tj_status tj_apply_default(const tj_generator *const *generators, tj_builder *b, tj_node *kernel);
+/* Gives each kernel that has no config the cheapest default among generators, which end in null. */
+tj_status tj_apply_defaults(const tj_generator *const *generators, tj_graph *graph);
+/* A graph's kernels, those in its regions too, in the order in which they are written. */
+tj_nodes tj_kernels_of(const tj_graph *graph);
+/* By symbol, the sizes to choose configs for: a batch of one unless samples are tiny, and else the
+ * smallest power of two from 64 on that the graph accepts. */
+int64_t *tj_typical_sizes(const tj_graph *graph);
 
 /* The usual `apply`: the notes "generator" and "config", which the target's writer follows. */
 tj_status tj_note_config(const tj_generator *self, tj_builder *b, tj_node *kernel,

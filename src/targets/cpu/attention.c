@@ -68,12 +68,12 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
         int64_t pitch = (int64_t)tile->vectors * k.isa->lanes;
         double cycles =
             tj_cpu_product_cycles(k.isa, *tile, rows, tj_scaled(tj_ceil_over(length, pitch), pitch),
-                                  tj_estimate(tj_dim(keys, -1)))
+                                  tj_typical(tj_dim(keys, -1)))
             + tj_cpu_product_cycles(k.isa, (tj_tile){tile->rows, value_vectors(&k, tile->rows)},
-                                    rows, tj_dim(out, -1), tj_estimate(length))
-            + 10 * tile->rows * tj_estimate(length) / k.isa->lanes + 100;
-        double count = tj_estimate(tj_count(out)) / tj_estimate(tj_dim(out, -1))
-                       / fmax(tj_estimate(queries), 1) * ceil(tj_estimate(queries) / tile->rows);
+                                    rows, tj_dim(out, -1), tj_typical(length))
+            + 10 * tile->rows * tj_typical(length) / k.isa->lanes + 100;
+        double count = tj_typical(tj_count(out)) / tj_typical(tj_dim(out, -1))
+                       / fmax(tj_typical(queries), 1) * ceil(tj_typical(queries) / tile->rows);
         TJ_PUSH(k.arena, *configs,
                 (tj_config){tj_format(k.arena, "rows=%d vectors=%d", tile->rows, tile->vectors),
                             count * cycles});

@@ -179,18 +179,19 @@ static bool supports(const tj_generator *self, const tj_node *call)
  * fetched once; otherwise they split the rows, so each keeps its part of an image. */
 static bool splits_columns(const product *p, const reading *r)
 {
-    return tj_estimate(p->extent[DEPTH]) * tj_estimate(p->extent[COLUMNS])
-               * tj_estimate(p->extent[BATCH])
-           > tj_estimate(tj_count(r->access.base));
+    return tj_typical(p->extent[DEPTH]) * tj_typical(p->extent[COLUMNS])
+               * tj_typical(p->extent[BATCH])
+           > tj_typical(tj_count(r->access.base));
 }
 
 static int64_t task_rows(const product *p, tj_tile tile, bool by_columns, int threads)
 {
     enum { MOST_ROWS = 256, ROWS_IN_CACHE = 48, TASKS_PER_THREAD = 8 };
     double rows = tj_is_number(p->extent[ROWS]) ? (double)p->extent[ROWS]->number : MOST_ROWS;
-    double wanted = by_columns ? rows / ceil(rows / MOST_ROWS)
-                               : fmin(ROWS_IN_CACHE, rows * tj_estimate(p->extent[BATCH]) / threads
-                                                         / TASKS_PER_THREAD);
+    double wanted =
+        by_columns
+            ? rows / ceil(rows / MOST_ROWS)
+            : fmin(ROWS_IN_CACHE, rows * tj_typical(p->extent[BATCH]) / threads / TASKS_PER_THREAD);
     return (int64_t)fmax(by_columns ? ceil(wanted / tile.rows) : floor(wanted / tile.rows), 1)
            * tile.rows;
 }
@@ -206,23 +207,23 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
     bool is_even = distance && tj_is_number(distance) && !r.access.bound_count;
     tj_tiles tiles = tj_cpu_tiles(k.arena, k.isa, p.extent[ROWS], p.extent[COLUMNS],
                                   is_even ? MAX_EVEN_ROWS : MAX_POINTERS);
-    double batches = tj_estimate(p.extent[BATCH]), depth = tj_estimate(p.extent[DEPTH]);
+    double batches = tj_typical(p.extent[BATCH]), depth = tj_typical(p.extent[DEPTH]);
     for (int i = 0; i < 2 * tiles.count; i++) {
         tj_tile tile = tiles.at[i / 2];
         bool by_columns = i % 2;
         int64_t rows = task_rows(&p, tile, by_columns, tj_cpu_threads(module));
-        double panels = ceil(tj_estimate(p.extent[COLUMNS]) / tile.vectors / k.isa->lanes);
+        double panels = ceil(tj_typical(p.extent[COLUMNS]) / tile.vectors / k.isa->lanes);
         double cycles =
             batches * tj_cpu_product_cycles(k.isa, tile, p.extent[ROWS], p.extent[COLUMNS], depth);
         cycles +=
-            is_even ? 0 : batches * panels * tj_estimate(p.extent[ROWS]) * tj_estimate(r.taps) / 2;
+            is_even ? 0 : batches * panels * tj_typical(p.extent[ROWS]) * tj_typical(r.taps) / 2;
         cycles = fmax(cycles,
                       tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes)
                           * tj_cpu_streams_weights(module));
         cycles *= by_columns == splits_columns(&p, &r) ? 1 : 1.1;
         if (cycles > RT_PARALLEL_WORK)
             cycles *= tj_cpu_imbalance(
-                module, batches * panels * ceil(tj_estimate(p.extent[ROWS]) / (double)rows));
+                module, batches * panels * ceil(tj_typical(p.extent[ROWS]) / (double)rows));
         TJ_PUSH(k.arena, *configs,
                 (tj_config){tj_format(k.arena, "rows=%d vectors=%d task_rows=%d by_columns=%d",
                                       tile.rows, tile.vectors, (int)rows, by_columns),
@@ -325,10 +326,10 @@ static tj_status write_contraction(tj_kernel *k, const char *config)
         vectors = (int)tj_config_value(config, "vectors"), pitch = vectors * k->isa->lanes;
     int64_t block_rows = tj_config_value(config, "task_rows");
     tj_expr all_rows = p.extent[ROWS], columns = p.extent[COLUMNS];
-    int64_t tiles = tj_ceil_div(tj_min(block_rows, (int64_t)tj_estimate(all_rows)), rows);
+    int64_t tiles = tj_ceil_div(tj_min(block_rows, (int64_t)tj_typical(all_rows)), rows);
     int64_t blocks = tiles > 1 ? depth_blocks(&p, &r, k->isa->cache_bytes / 8 / (4 * pitch)) : 1;
     bool streams = tiles > 1 && tj_is_constant_view(p.w) && tj_cpu_streams_weights(module)
-                   && tj_estimate(p.extent[DEPTH]) * tj_estimate(columns) > 4096;
+                   && tj_typical(p.extent[DEPTH]) * tj_typical(columns) > 4096;
 
     tj_dims grid =
         TJ_DIMS(p.extent[BATCH], tj_ceil_over(all_rows, block_rows), tj_ceil_over(columns, pitch));

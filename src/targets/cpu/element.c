@@ -270,9 +270,10 @@ static void add_to_total(tj_emitter *e, const reduction *r, tj_element total, co
     tj_statement(e, "%s = %s;", total.code, code);
 }
 
-/* Each loop has a total of its own, which keeps sums accurate. */
+/* Reduces over `axes`; along the first of them, only over `span` elements from `start` on. Each
+ * loop has a total of its own, which keeps sums accurate. */
 static const char *reduce_axes(tj_emitter *e, const reduction *r, unsigned axes, tj_dims index,
-                               const char *block)
+                               tj_expr start, int64_t span)
 {
     const tj_value *x = r->node->in[0];
     if (!axes) {
@@ -282,19 +283,20 @@ static const char *reduce_axes(tj_emitter *e, const reduction *r, unsigned axes,
                    : tj_format(e->arena, "v_pad(%s, %s, %s)", item, e->scope->lanes, r->neutral);
     }
     int axis = __builtin_ctz(axes);
-    tj_expr size = tj_dim(x, axis);
-    int64_t span = (int64_t)SUM_BLOCK * (axis == r->lane_axis ? e->kernel->isa->lanes : 1);
+    tj_expr size = tj_dim(x, axis), end = start ? tj_least(tj_offset(start, span), size) : size;
+    int64_t step = axis == r->lane_axis ? e->kernel->isa->lanes : 1, block = step;
+    while (r->fn == TJ_ADD && block < step * SUM_BLOCK * SUM_BLOCK
+           && (double)(block * SUM_BLOCK) < (start ? (double)span : size->high))
+        block *= SUM_BLOCK;
+    const char *from = start ? tj_code_for(e, tj_over_int(start, block > step ? block : 1)) : NULL;
     tj_element total = start_total(e, r);
-    if (!block && r->fn == TJ_ADD && size->high > (double)span) {
-        tj_expr first =
-            tj_scaled(tj_open_loop(e, tj_ceil_over(size, span), NULL, NULL, false), span);
-        add_to_total(e, r, total, reduce_axes(e, r, axes, index, tj_code_for(e, first)));
+    if (block > step) {
+        tj_expr number = tj_open_loop(e, tj_ceil_over(size, block), from,
+                                      tj_code_for(e, tj_ceil_over(end, block)), false);
+        add_to_total(e, r, total, reduce_axes(e, r, axes, index, tj_scaled(number, block), block));
     } else {
-        const char *end = block ? tj_format(e->arena, "rt_min(%s + %lld, %s)", block,
-                                            (long long)span, tj_code_for(e, size))
-                                : NULL;
-        index.at[axis] = tj_open_loop(e, size, block, end, axis == r->lane_axis);
-        add_to_total(e, r, total, reduce_axes(e, r, axes & (axes - 1), index, NULL));
+        index.at[axis] = tj_open_loop(e, size, from, tj_code_for(e, end), axis == r->lane_axis);
+        add_to_total(e, r, total, reduce_axes(e, r, axes & (axes - 1), index, NULL, 0));
     }
     tj_close_scope(e);
     return total.code;
@@ -319,7 +321,7 @@ static tj_element emit_reduce(tj_emitter *e, const tj_node *node, const tj_dims 
         return no_vector_form;
     r.neutral = tj_c_literal(e->arena, elem, tj_neutral_cell(r.fn, elem));
     e->shallowest_reduce = (int)tj_min(e->shallowest_reduce, e->scope->depth);
-    const char *total = reduce_axes(e, &r, axes, *index, NULL);
+    const char *total = reduce_axes(e, &r, axes, *index, NULL, 0);
     if (!has_lanes)
         return (tj_element){total, r.is_vector};
     int lanes = (int)fmin(tj_dim(x, innermost)->high, e->kernel->isa->lanes);

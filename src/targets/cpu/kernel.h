@@ -40,7 +40,8 @@ typedef struct {
 
 extern const tj_cpu_generator tj_cpu_nest, tj_cpu_scatter, tj_cpu_custom, tj_cpu_contraction,
     tj_cpu_winograd, tj_cpu_window, tj_cpu_attention;
-extern const tj_generator *const tj_cpu_generators[];
+extern const tj_generator *const tj_cpu_generators[], *const tj_cpu_challengers[];
+tj_status tj_cpu_register_splits(tj_registry *registry);
 
 /* The node of a call that needs a generator of its own, or null. */
 const tj_node *tj_cpu_anchor(const tj_node *call);
@@ -87,6 +88,8 @@ tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t 
 bool tj_cpu_is_product(const tj_node *contract);
 void tj_cpu_product_demand(const tj_node *contract, tj_values *stored);
 bool tj_cpu_suits_winograd(const tj_node *contract);
+/* Its weights for patches of `size` outputs a side, as [points, inputs, outputs]. */
+tj_value *tj_winograd_weights(tj_builder *b, const tj_node *contract, int size);
 bool tj_cpu_is_window(const tj_node *node);
 bool tj_cpu_is_attention(const tj_node *node);
 

@@ -4,6 +4,7 @@
 #include "jets/group.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/kernel.h"
+#include "tune/tuner.h"
 
 const tj_generator *const tj_cpu_generators[] = {
     &tj_cpu_nest.generator,      &tj_cpu_scatter.generator,
@@ -95,20 +96,26 @@ static tj_status group(tj_builder *b, tj_graph *graph)
             && node->out->uses->node->op != &tj_op_gather)
             weight_bytes += (double)node->out->blob->size;
     }
-    if (!tj_setting(graph->module, "weight_bytes"))
+    if (!b->exprs->typical) { /* else this is a part of the model, which fission has split */
         tj_put_attr(b->arena, &graph->module->settings, TJ_FLOAT("weight_bytes", weight_bytes));
+        b->exprs->typical = tj_typical_sizes(graph);
+    }
     return tj_group_kernels(graph,
                             &(tj_fusion_rules){role_of, demand, tj_cpu_isa(graph->module)->lanes});
 }
 
-static bool lacks_config(const tj_node *call)
+static tj_status tune(tj_builder *b, tj_graph *graph)
 {
-    return !tj_note(call, "generator");
+    const char *machine = tj_format(b->arena, "%s %d", tj_cpu_isa(graph->module)->name,
+                                    tj_cpu_threads(graph->module));
+    return tj_tune(&(tj_tuner){tj_cpu_generators, tj_cpu_challengers, tj_cpu_write, machine},
+                   graph);
 }
 
-static tj_status configure(tj_builder *b, tj_node *call)
+static tj_status configure(tj_builder *b, tj_graph *graph)
 {
-    return tj_apply_default(tj_cpu_generators, b, call);
+    (void)b;
+    return tj_apply_defaults(tj_cpu_generators, graph);
 }
 
 tj_status tj_cpu_register(tj_registry *registry)
@@ -121,22 +128,24 @@ tj_status tj_cpu_register(tj_registry *registry)
         {"precompute", "Computes what depends only on constants, even if it grows.",
          .match = can_precompute, .transform = precompute},
         {"group", "Groups atoms into kernels.", .transform_graph = group},
+        {"tune", "Chooses configs by measuring, or from a tuning file, if asked to.",
+         .transform_graph = tune},
         {"configure", "Gives each kernel the generator and config that the cost model prefers.",
-         &tj_op_call, lacks_config, configure},
+         .transform_graph = configure},
     };
     const tj_flow flows[] = {
-        {"lower", "Operators to atoms, products and attention.",
+        {"atoms", "Operators to atoms, products and attention.",
          TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
                   "simplify-arithmetic", "cpu:precompute", "cpu:expand-sums",
-                  "common-subexpressions"),
-         .required = TJ_NAMES("jets")},
-        {"kernels", "Atoms to kernels.", TJ_NAMES("cpu:group"), .required = TJ_NAMES("cpu:lower")},
-        {"compile", "Everything before code is written.", TJ_NAMES("cpu:configure"),
-         .required = TJ_NAMES("cpu:kernels")},
+                  "common-subexpressions")},
+        {"regroup", "Operators to kernels, with no other rewrites.", TJ_NAMES("cpu:group"),
+         .required = TJ_NAMES("cpu:atoms")},
+        {"compile", "Everything before code is written.", TJ_NAMES("cpu:tune", "cpu:configure"),
+         .required = TJ_NAMES("jets", "cpu:regroup")},
     };
     for (int i = 0; i < TJ_COUNT(passes); i++)
         TJ_TRY(tj_register_pass(registry, &passes[i], "cpu"));
     for (int i = 0; i < TJ_COUNT(flows); i++)
         TJ_TRY(tj_register_flow(registry, &flows[i], "cpu"));
-    return TJ_OK;
+    return tj_cpu_register_splits(registry);
 }

@@ -114,7 +114,7 @@ static double step_cycles(double rows, double vectors)
 static double panel_cycles(tj_tile tile, tj_expr rows, double vectors, double depth)
 {
     enum { TILE_OVERHEAD = 20 };
-    double count = tj_estimate(rows),
+    double count = tj_typical(rows),
            whole = tj_is_number(rows) ? floor(count / tile.rows) : count / tile.rows;
     double rest = tj_is_number(rows) ? count - whole * tile.rows : tile.rows / 4.0;
     /* Each further tile shape costs compile time, and instruction cache. */
@@ -125,8 +125,7 @@ static double panel_cycles(tj_tile tile, tj_expr rows, double vectors, double de
 double tj_cpu_product_cycles(const tj_isa *isa, tj_tile tile, tj_expr rows, tj_expr columns,
                              double depth)
 {
-    double vectors = ceil(tj_estimate(columns) / isa->lanes),
-           panels = floor(vectors / tile.vectors);
+    double vectors = ceil(tj_typical(columns) / isa->lanes), panels = floor(vectors / tile.vectors);
     return panels * panel_cycles(tile, rows, tile.vectors, depth)
            + 1.02 * panel_cycles(tile, rows, vectors - panels * tile.vectors, depth);
 }

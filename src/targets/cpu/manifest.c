@@ -68,12 +68,15 @@ static json_t *kernel_json(const tj_program *p, int number)
         "{ss so so so ss ss sI ss ss so so}", "name",
         tj_format(p->arena, "%s_kernel_%d", p->name, launch->function), "jets",
         notes_json(p->arena, call, "jet"), "near_misses", notes_json(p->arena, call, "near_miss"),
-        "layers", notes_json(p->arena, call, NULL), "generator", tj_note(call, "generator")->text,
-        "config", tj_note(call, "config")->text, "flops",
-        (json_int_t)tj_estimate(launch->kernel.flops), "dtype",
-        tj_elem_text(p->arena, holder->type.elem), "type", tj_type_text(p->arena, &holder->type),
-        "tensor", name_json(p->arena, origin.tensor), "order",
-        origin.order ? dims_json(p->arena, origin.order) : json_null());
+        "layers", notes_json(p->arena, call, NULL), "generator",
+        tj_note(call, tj_note(call, "split_by") ? "split_by" : "generator")->text, "config",
+        tj_note(call, "config")->text, "flops", (json_int_t)tj_estimate(launch->kernel.flops),
+        "dtype", tj_elem_text(p->arena, holder->type.elem), "type",
+        tj_type_text(p->arena, &holder->type), "tensor", name_json(p->arena, origin.tensor),
+        "order", origin.order ? dims_json(p->arena, origin.order) : json_null());
+    if (tj_note(call, "candidates"))
+        json_object_set_new(kernel, "candidates",
+                            json_loads(tj_note(call, "candidates")->text, 0, NULL));
     return kernel;
 }
 

@@ -30,6 +30,8 @@ bool tj_cpu_is_window(const tj_node *node)
     int taps_end = tj_rank(slide->out) - 1;
     if (node->op == &tj_op_reduce)
         return node->in[0] == slide->out && !(tj_attr_axes(node, "axes") >> taps_end);
+    if (tj_attr_int(tj_read_of(slide), "padded") && !tj_is_finite(node->in[1]))
+        return false; /* zero times such a weight is not nothing */
     for (int axis = 0; axis < tj_rank(slide->in[0]) - 1; axis++)
         if (!tj_equals(tj_dim(node->in[1], axis), 1))
             return false;
@@ -50,8 +52,8 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
     tj_kernel k = tj_kernel_for(call);
     const tj_node *slide = tj_slide_under(k.anchor);
     tj_expr width = tj_dim(slide->out, tj_rank(slide->in[0]) - 2);
-    double taps = (double)tj_slide_attr(slide, "window", 1, 1)->number, count = tj_estimate(width);
-    double rows = tj_estimate(tj_count(k.anchor->out)) / fmax(count, 1) / k.isa->lanes
+    double taps = (double)tj_slide_attr(slide, "window", 1, 1)->number, count = tj_typical(width);
+    double rows = tj_typical(tj_count(k.anchor->out)) / fmax(count, 1) / k.isa->lanes
                   * (double)tj_slide_attr(slide, "window", 0, 1)->number;
     for (int strip = 1;
          strip == 1

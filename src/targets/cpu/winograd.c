@@ -45,9 +45,9 @@ static double cycles_for(const tj_kernel *k, int size, tj_tile tile, double bloc
     const tj_module *module = k->call->graph->module;
     tj_dims grid = patch_grid(k->anchor, size);
     tj_expr patches = tj_product(k->exprs, &grid), outputs = tj_dim(k->anchor->out, -1);
-    double points = (size + 2) * (size + 2), inputs = tj_estimate(tj_dim(k->anchor->in[1], 5)),
+    double points = (size + 2) * (size + 2), inputs = tj_typical(tj_dim(k->anchor->in[1], 5)),
            pitch = tile.vectors * k->isa->lanes;
-    double blocks = ceil(tj_estimate(patches) / block), panels = ceil(tj_estimate(outputs) / pitch),
+    double blocks = ceil(tj_typical(patches) / block), panels = ceil(tj_typical(outputs) / pitch),
            threads = tj_cpu_threads(module);
     double products = points
                       * tj_cpu_product_cycles(
@@ -59,7 +59,7 @@ static double cycles_for(const tj_kernel *k, int size, tj_tile tile, double bloc
     double streaming =
         tj_cpu_stream_cycles(module, weights)
         + (blocks - 1) * weights / (weights + scratch < k->isa->cache_bytes / 2.0 ? 48 : 24);
-    double transforms = 4 * points * tj_estimate(patches)
+    double transforms = 4 * points * tj_typical(patches)
                         * (inputs * fmax(1, threads / blocks) + panels * pitch) / k->isa->lanes;
     double crowding = 1 + 0.15 * scratch / k->isa->cache_bytes;
     return (fmax(products, streaming) + 0.2 * fmin(products, streaming) + transforms) * crowding
@@ -86,7 +86,7 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
     }
 }
 
-static tj_status pack_weights(tj_kernel *k, int size, int pitch, const char **name)
+tj_value *tj_winograd_weights(tj_builder *b, const tj_node *contract, int size)
 {
     static const double taps_to_points[2][6][3] = {
         {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
@@ -97,18 +97,15 @@ static tj_status pack_weights(tj_kernel *k, int size, int pitch, const char **na
          {1 / 24., -1 / 12., 1 / 6.},
          {0, 0, 1}},
     };
-    tj_builder b = tj_scratch_builder(k);
-    const tj_value *w = k->anchor->in[1];
+    const tj_value *w = contract->in[1];
     int64_t side = size + 2, inputs = tj_dim(w, 5)->number, outputs = tj_dim(w, 7)->number;
-    tj_value *g = tj_constant_from(&b, w->type.elem, TJ_NUMBERS(b.exprs, side, 3),
+    tj_value *g = tj_constant_from(b, w->type.elem, TJ_NUMBERS(b->exprs, side, 3),
                                    taps_to_points[size == 4][0]);
     tj_value *u = tj_matmul(
-        &b, g,
-        tj_reshape(&b, tj_copy_constant_view(&b, w), TJ_NUMBERS(b.exprs, 3, 3 * inputs * outputs)));
-    u = tj_matmul(&b, g, tj_reshape(&b, u, TJ_NUMBERS(b.exprs, side, 3, inputs * outputs)));
-    return tj_kernel_add_panels(
-        k, &b, tj_reshape(&b, u, TJ_NUMBERS(b.exprs, 1, side * side, inputs, outputs)), pitch,
-        name);
+        b, g,
+        tj_reshape(b, tj_copy_constant_view(b, w), TJ_NUMBERS(b->exprs, 3, 3 * inputs * outputs)));
+    u = tj_matmul(b, g, tj_reshape(b, u, TJ_NUMBERS(b->exprs, side, 3, inputs * outputs)));
+    return tj_reshape(b, u, TJ_NUMBERS(b->exprs, side * side, inputs, outputs));
 }
 
 static tj_status write_winograd(tj_kernel *k, const char *config)
@@ -125,7 +122,9 @@ static tj_status write_winograd(tj_kernel *k, const char *config)
     tj_dims grid = patch_grid(k->anchor, size);
     tj_expr patches = tj_product(k->exprs, &grid);
     const char *weights;
-    TJ_TRY(pack_weights(k, size, pitch, &weights));
+    tj_builder b = tj_scratch_builder(k);
+    TJ_TRY(tj_kernel_add_panels(
+        k, &b, tj_with_rank(&b, tj_winograd_weights(&b, k->anchor, size), 4), pitch, &weights));
 
     tj_emitter *in = tj_emitter_new(k), *out = tj_emitter_new(k);
     tj_expr image = tj_variable(in, "image", tj_dim(x, 0)),

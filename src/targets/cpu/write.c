@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "codegen/c_text.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/program.h"
@@ -182,27 +183,11 @@ static void add_header(folder *f)
              tj_render(f->arena, "cpu/templates/model.h.in", holes, TJ_COUNT(holes)), NULL);
 }
 
-/* By symbol: the smallest power of two that passes the model's checks, if there is one. */
-static const int64_t *example_sizes(const tj_graph *graph)
-{
-    enum { LARGEST = 1024 };
-    int count = graph->module->exprs.symbols.count;
-    int64_t *sizes = TJ_NEW(graph->module->arena, int64_t, count);
-    for (int64_t size = 1, failures = 1; failures && size <= LARGEST; size *= 2) {
-        for (int i = 0; i < count; i++)
-            sizes[i] = size;
-        failures = 0;
-        for (int i = 0; i < graph->checks.count; i++)
-            failures += tj_evaluate(graph->checks.at[i].nonnegative, sizes) < 0;
-    }
-    return sizes;
-}
-
 static void add_example(folder *f)
 {
     const tj_program *p = f->program;
     int inputs = p->graph->inputs.count, outputs = p->graph->output->input_count;
-    const int64_t *sizes = example_sizes(p->graph);
+    const int64_t *sizes = tj_typical_sizes(p->graph);
     tj_text tensors = {.arena = f->arena}, results = tensors, lists[2] = {tensors, tensors};
     for (int i = 0; i < p->symbols.count; i++) {
 
@@ -250,11 +235,6 @@ static void add_makefile(folder *f, const char *kernel_objects)
              tj_render(f->arena, "cpu/templates/Makefile.in", holes, TJ_COUNT(holes)), NULL);
 }
 
-static void release_json(void *json)
-{
-    json_decref(json);
-}
-
 tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
 {
     tj_program p;
@@ -262,7 +242,7 @@ tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
     *product = (tj_product_files){.library = tj_format(p.arena, "lib%s.so", p.name),
                                   .link_flags = link_flags,
                                   .manifest = tj_cpu_manifest(&p)};
-    tj_defer(p.arena, release_json, product->manifest);
+    tj_json_keep(p.arena, product->manifest);
     folder f = {&p, p.arena, product, tj_cpu_isa(graph->module)};
     char *weights_header = (char *)p.weights.pieces.at[0].bytes;
     snprintf(weights_header, TJ_WEIGHTS_HEADER, "trijet weights %016" PRIx64, p.weights_hash);
