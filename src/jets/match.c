@@ -61,10 +61,15 @@ static tj_arena *arena_of(const matcher *m)
     return m->root->graph->module->arena;
 }
 
+static int depth_of(const matcher *m)
+{
+    return m->pairs ? m->pairs->depth : 0;
+}
+
 /* Keeps the reason of the attempt that came furthest. */
 TJ_PRINTF(2) static bool miss(matcher *m, const char *format, ...)
 {
-    int depth = m->pairs ? m->pairs->depth : 0;
+    int depth = depth_of(m);
     va_list arguments;
     va_start(arguments, format);
     if (m->explains && (!m->reason || depth > m->reason_depth)) {
@@ -78,7 +83,7 @@ TJ_PRINTF(2) static bool miss(matcher *m, const char *format, ...)
 static bool solve_with(matcher *m, pair matched, const goal *rest)
 {
     matched.previous = m->pairs;
-    matched.depth = 1 + (m->pairs ? m->pairs->depth : 0);
+    matched.depth = 1 + depth_of(m);
     m->pairs = &matched;
     bool solved = solve(m, rest);
     m->pairs = matched.previous;
@@ -233,8 +238,7 @@ static bool solve_as_product(matcher *m, const goal *g)
             wanted = opened(wanted);
         else
             wanted.settled++;
-    return wanted.count <= MOST_FACTORS && (g->value->node != m->root || is_product(g->value))
-           && solve_product(m, &wanted, product_of(g->value), g->next);
+    return wanted.count <= MOST_FACTORS && solve_product(m, &wanted, product_of(g->value), g->next);
 }
 
 /* Other nodes. */
@@ -381,6 +385,8 @@ static bool walk(matcher *m, const tj_graph *body)
 
 static bool walk_exactly(matcher *m)
 {
+    if (m->forgiven && depth_of(m) < SMALLEST_NEAR_MISS)
+        return false;
     if (m->forgiven) {
         const char *name = m->forgiven->node->op->name;
         if (m->forgiven->formula)
@@ -414,21 +420,30 @@ static bool solve(matcher *m, const goal *g)
     if (tj_is_scalar(g->formula, &wanted))
         return tj_is_scalar(g->value, &found) && solve_constant(m, wanted, found, g->next);
     /* Bodies widen 16-bit floats, where a graph need not. */
-    if (formula->op == &tj_op_map[TJ_CAST] && tj_is_float(formula->in[0]->type.elem)
-        && tj_is_float(g->formula->type.elem))
+    if (formula->op == &tj_op_map[TJ_CAST] && m->root->out->type.elem.kind > TJ_F64
+        && tj_is_float(formula->in[0]->type.elem) && tj_is_float(g->formula->type.elem))
         return solve(m, &(goal){formula->in[0], g->value, g->next});
     return (is_product(g->formula) ? solve_as_product(m, g) : solve_node(m, g)) || forgive(m, g);
+}
+
+/* Most pairs of a formula and a node end here. */
+static bool may_end(const tj_formula *formula, const tj_node *root)
+{
+    const tj_value *last = formula->example->body->output->in[0];
+    return root->output_count == 1 && tj_is_float(root->out->type.elem)
+           && (is_product(last) ? is_product(root->out) : is_same_op(last->node, root));
 }
 
 static bool attempt(matcher *m)
 {
     m->steps = MOST_STEPS;
-    return m->root->output_count == 1 && tj_is_float(m->root->out->type.elem)
-           && walk(m, m->formula->example->body);
+    return walk(m, m->formula->example->body);
 }
 
 bool tj_match_formula(const tj_formula *formula, tj_node *root, tj_match *match)
 {
+    if (!may_end(formula, root))
+        return false;
     matcher m = {formula, root};
     bool found = attempt(&m);
     *match = m.match;
@@ -437,8 +452,10 @@ bool tj_match_formula(const tj_formula *formula, tj_node *root, tj_match *match)
 
 const char *tj_near_miss(const tj_formula *formula, tj_node *root)
 {
+    if (formula->size < SMALLEST_NEAR_MISS || !may_end(formula, root))
+        return NULL;
     matcher m = {formula, root, .explains = true};
-    if (formula->size < SMALLEST_NEAR_MISS || attempt(&m))
+    if (attempt(&m))
         return NULL;
     m.may_forgive = true;
     if (!m.reason && formula->size > SMALLEST_NEAR_MISS)

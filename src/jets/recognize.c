@@ -161,6 +161,7 @@ tj_status tj_register_jets(tj_registry *registry)
     const tj_pass passes[] = {
         tj_pass_inline_jet_names,
         tj_pass_absorb_affine,
+        tj_pass_merge_masks,
         tj_pass_simplify_attention,
         tj_pass_fold_lora,
         {"recognize-formulas", "Puts a jet in place of its formula, where that is spelled out.",
@@ -172,7 +173,8 @@ tj_status tj_register_jets(tj_registry *registry)
         TJ_TRY(tj_register_pass(registry, &passes[i], NULL));
     const tj_flow flows[] = {
         {"recognize", "Finds the jets in a graph.",
-         TJ_NAMES("inline-jet-names", "absorb-affine", "simplify-attention", "fold-lora"),
+         TJ_NAMES("inline-jet-names", "absorb-affine", "merge-masks", "simplify-attention",
+                  "fold-lora"),
          list_recognizing_passes, TJ_NAMES("optimize")},
         {"jets", "Finds the jets in a graph, and names them for the target.", TJ_NAMES("name-jets"),
          .required = TJ_NAMES("recognize")},

@@ -28,13 +28,33 @@ tj_value *tj_spell_moments_norm(tj_builder *b, const tj_node *node)
 
 static tj_value *filled(tj_builder *b, const tj_value *like, tj_expr size, double number)
 {
-    tj_dims shape = TJ_DIMS(tj_is_number(size) ? size : tj_number(b->exprs, 1));
-    tj_require(b, tj_minus(tj_number(b->exprs, 1 << 16), size), "the vector is too long");
-    int64_t count = b->status ? 0 : tj_max(shape.at[0]->number, 0);
-    double *values = TJ_NEW(b->arena, double, count);
-    for (int64_t i = 0; i < count; i++)
+    if (!tj_is_number(size) || size->number < 0 || size->number > 1 << 20)
+        return tj_reject(b, "a constant cannot have the length %s", tj_expr_text(size));
+    double *values = TJ_NEW(b->arena, double, size->number);
+    for (int64_t i = 0; i < size->number; i++)
         values[i] = number;
-    return tj_constant_from(b, like->type.elem, shape, values);
+    return tj_constant_from(b, like->type.elem, TJ_DIMS(size), values);
+}
+
+/* Keras's layer norm: a batch norm in training, whose channels are the rows. */
+tj_value *tj_spell_row_batchnorm(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = node->in[0];
+    int axis = tj_attr_axis(node, "axis");
+    tj_dims outer = tj_dims_range(tj_shape(x), 0, axis),
+            inner = tj_dims_range(tj_shape(x), axis, TJ_MAX_RANK);
+    tj_expr rows = tj_product(b->exprs, &outer), one = tj_number(b->exprs, 1);
+    tj_value *in[] = {tj_reshape(b, x, TJ_DIMS(one, rows, tj_product(b->exprs, &inner), one)), NULL,
+                      NULL, NULL, NULL};
+    unsigned others = tj_axes_from(in[TJ_BN_X], 2) | 1;
+    tj_value *mean = tj_mean(b, in[TJ_BN_X], others), *centred = tj_sub(b, in[TJ_BN_X], mean);
+    in[TJ_BN_GAMMA] = filled(b, x, rows, 1);
+    in[TJ_BN_BETA] = filled(b, x, rows, 0);
+    in[TJ_BN_MEAN] = tj_reshape(b, mean, TJ_DIMS(rows));
+    in[TJ_BN_VAR] = tj_reshape(b, tj_mean(b, tj_mul(b, centred, centred), others), TJ_DIMS(rows));
+    tj_value *y = TJ_APPLY(b, &tj_op_batchnorm, in, TJ_COUNT(in),
+                           TJ_WITH(TJ_INT("axis", 1), *tj_attr_of(node, "eps")));
+    return tj_reshape(b, y, *tj_shape(x));
 }
 
 /* PyTorch's group norm, an instance norm of [batch, groups, rest] that scales by ones. */

@@ -101,6 +101,44 @@ static void each_formula_is_recognized(void **state)
     }
 }
 
+/* Gives one node another operand of the same type, or a constant that is a little off. */
+static void mutate(fixture *f, tj_graph *graph)
+{
+    tj_nodes nodes = tj_all_nodes(graph);
+    int place = pick(f, graph->inputs.count, nodes.count - 2);
+    tj_node *node = nodes.at[place];
+    tj_builder b = tj_builder_at(node);
+    int operand = pick(f, 0, node->input_count - 1);
+    double number;
+    if (node->input_count && tj_is_scalar(node->in[operand], &number))
+        assert_ok(tj_set_operand(&b, node, operand, tj_like(&b, node->in[operand], number * 1.01)));
+    for (int tries = 0; node->input_count && !node->in[operand]->blob && tries < 20; tries++) {
+        tj_value *other = nodes.at[pick(f, 0, place - 1)]->out;
+        if (other != node->in[operand] && tj_type_equal(&other->type, &node->in[operand]->type)) {
+            assert_ok(tj_set_operand(&b, node, operand, other));
+            return;
+        }
+    }
+}
+
+static void a_changed_formula_keeps_its_own_results(void **state)
+{
+    fixture *f = *state;
+    for (int i = 0; i < f->registry->jets.count; i++) {
+        const tj_jet *jet = f->registry->jets.at[i];
+        for (const tj_form *form = jet->forms; form->example; form++) {
+            for (int round = 0; form->is_recognized && round < 12; round++) {
+                renew(f);
+                tj_graph *changed = spelled_out(f, jet, form);
+                mutate(f, changed);
+                tj_graph *graph = parse(f, tj_graph_text(changed));
+                assert_ok(tj_apply_flow(f->registry, graph, "jets", TJ_REAPPLY_ALL));
+                assert_same_results(f, graph, changed);
+            }
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -108,6 +146,7 @@ int main(void)
         TEST(hashes_do_not_depend_on_the_run),
         TEST(a_hash_covers_wiring_and_constants_but_not_commutative_order),
         TEST(each_formula_is_recognized),
+        TEST(a_changed_formula_keeps_its_own_results),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

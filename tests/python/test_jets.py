@@ -15,7 +15,7 @@ conv1d_3 conv2d_3x3 conv3d_3x3x3 patch_embed_16 softmax sdpa kv_cache rope sinus
 token_embed rmsnorm layernorm batchnorm instancenorm adaln silu glu swiglu interpolate unpatchify
 noise_schedule flow_step quantize dequantize sample lora_apply matrix_inverse fused_norm_matmul
 fused_skip_norm gelu groupnorm conv depthwise conv_transpose max_pool avg_pool lstm gru
-fused_layernorm_matmul fused_skip_layernorm""".split()
+fused_layernorm_matmul fused_skip_layernorm"""
 
 EXAMPLE = ROOT / "examples" / "plugin"
 random = np.random.default_rng(0)
@@ -135,7 +135,7 @@ def test_a_cache_refuses_a_position_outside_it():
 def test_the_command_lists_jets_by_name_with_distinct_hashes(cli):
     jets = json.loads(cli("jets", "--json").stdout)
     names = [jet["name"] for jet in jets]
-    assert names == sorted(names) and set(NAMED) <= set(names)
+    assert names == sorted(names) and set(NAMED.split()) <= set(names)
     assert len({jet["hash"] for jet in jets}) == len(jets)
     assert jets[0]["hash"] in cli("jets").stdout
 

@@ -1,79 +1,56 @@
-/* Passes that move into a jet what stands around it, so that its formula need not cover that. */
-#include <math.h>
-
-#include "ir/interpret.h"
+/* Passes on what stands around attention, so that one formula covers how exporters write it. */
 #include "ir/view.h"
 #include "jets/jets.h"
 #include "passes/passes.h"
 
-/* Norms. */
-
-static bool is_parameter(const tj_value *value)
+static bool is_scores(const tj_value *x)
 {
-    return value->blob || (tj_is(value, &tj_op_input) && tj_rank(value) == 1);
+    bool is_scaled = tj_is(x, &tj_op_map[TJ_MUL]) || tj_is(x, &tj_op_map[TJ_DIV]);
+    return tj_is(is_scaled ? x->node->in[x->node->in[0]->blob != NULL] : x, &tj_op_matmul);
 }
 
-/* The one axis of the result along which a parameter varies, or -1. */
-static int varying_axis(const tj_value *parameter, const tj_value *result)
+static bool is_private_sum(const tj_value *x)
 {
-    for (int back = 1; back <= tj_rank(parameter); back++)
-        if (tj_count(parameter) == tj_dim(parameter, -back)
-            && tj_count(parameter) == tj_dim(result, -back))
-            return tj_rank(result) - back;
-    return -1;
+    return tj_is(x, &tj_op_map[TJ_ADD]) && x->use_count == 1 && !tj_has_stated_type(x->node);
 }
 
-static bool has_room_for(const tj_node *norm, const tj_value *parameter, tj_fn fn)
+/* Finds the terms of softmax((scores + bias) + mask), in that order. */
+static bool find_terms(const tj_node *softmax, tj_value **terms)
 {
-    if (norm->input_count != (fn == TJ_MUL ? 1 : 2))
-        return false;
-    if (norm->op == &tj_op_layernorm || (norm->op == &tj_op_rmsnorm && fn == TJ_MUL))
-        return true;
-    int axis = varying_axis(parameter, norm->out);
-    /* Without a scale, the axis of an instance norm means nothing yet. */
-    return (norm->op == &tj_op_instancenorm || norm->op == &tj_op_groupnorm) && axis >= 0
-           && (axis == tj_attr_axis(norm, "axis")
-               || (norm->op == &tj_op_instancenorm && fn == TJ_MUL));
+    const tj_value *sum = softmax->in[0];
+    for (int i = 0; i < 4 && is_private_sum(sum) && sum->type.elem.kind <= TJ_F64; i++) {
+        const tj_value *inner = sum->node->in[i / 2];
+        if (!is_private_sum(inner))
+            continue;
+        terms[0] = inner->node->in[i % 2];
+        terms[1] = inner->node->in[!(i % 2)];
+        terms[2] = sum->node->in[!(i / 2)];
+        if (is_scores(terms[0]) && !is_scores(terms[1]) && !is_scores(terms[2])
+            && tj_type_equal(&terms[0]->type, &sum->type))
+            return true;
+    }
+    return false;
 }
 
-static bool can_absorb_affine(const tj_node *node)
+static bool has_two_masks(const tj_node *softmax)
 {
-    if (node->op != &tj_op_map[TJ_MUL] && node->op != &tj_op_map[TJ_ADD])
-        return false;
-    int side = is_parameter(node->in[1]);
-    const tj_value *parameter = node->in[side], *normalized = node->in[!side];
-    return is_parameter(parameter) && normalized->use_count == 1
-           && tj_type_equal(&normalized->type, &node->out->type)
-           && has_room_for(normalized->node, parameter, tj_fn_of(node)) && !tj_has_stated_type(node)
-           && !tj_has_stated_type(normalized->node);
+    return find_terms(softmax, (tj_value *[3]){0});
 }
 
-static tj_status absorb_affine(tj_builder *b, tj_node *node)
+static tj_status merge_masks(tj_builder *b, tj_node *softmax)
 {
-    int side = is_parameter(node->in[1]);
-    tj_value *parameter = node->in[side];
-    const tj_node *norm = node->in[!side]->node;
-    tj_attrs attrs = {
-        tj_copy(b->arena, norm->attrs, (size_t)norm->op->attr_count * sizeof(tj_attr)),
-        norm->op->attr_count};
-    if (norm->op->traits & TJ_VECTOR_PARAMETERS)
-        tj_put_attr(b->arena, &attrs, TJ_INT("axis", varying_axis(parameter, norm->out)));
-    if (norm->op->traits & TJ_VECTOR_PARAMETERS || tj_count(parameter) == tj_dim(parameter, -1))
-        parameter = tj_reshape(b, parameter, TJ_DIMS(tj_count(parameter)));
-    tj_value *in[] = {norm->in[0], norm->in[norm->input_count - 1], NULL};
-    in[norm->input_count] = parameter;
-    return tj_replace(
-        b, node, tj_remake(b, norm, (tj_args){in, norm->input_count + 1, attrs.at, attrs.count}));
+    tj_value *terms[3] = {0};
+    find_terms(softmax, terms);
+    return tj_set_operand(b, softmax, 0, tj_add(b, terms[0], tj_add(b, terms[1], terms[2])));
 }
 
-const tj_pass tj_pass_absorb_affine = {
-    .name = "absorb-affine",
-    .summary = "Makes the factor and the offset after a norm its scale and bias.",
-    .match = can_absorb_affine,
-    .transform = absorb_affine,
+const tj_pass tj_pass_merge_masks = {
+    .name = "merge-masks",
+    .summary = "Adds a bias and a mask to each other, and then to the scores of attention.",
+    .root = &tj_op_softmax,
+    .match = has_two_masks,
+    .transform = merge_masks,
 };
-
-/* Attention. */
 
 enum { LONGEST_CHAIN = 16 };
 
@@ -194,35 +171,4 @@ const tj_pass tj_pass_simplify_attention = {
     .root = &tj_op_sdpa,
     .match = can_simplify_attention,
     .transform = simplify_attention,
-};
-
-/* Adapters. */
-
-static bool can_fold_lora(const tj_node *lora)
-{
-    return lora->in[TJ_LORA_W]->blob && lora->in[TJ_LORA_A]->blob && lora->in[TJ_LORA_B]->blob
-           && lora->out->type.elem.kind <= TJ_F64 /* folding moves a rounding step */
-           && !tj_has_stated_type(lora);
-}
-
-static tj_status fold_lora(tj_builder *b, tj_node *lora)
-{
-    tj_value *const *in = lora->in;
-    tj_value *up = tj_with_number(b, TJ_MUL, in[TJ_LORA_B], tj_attr_float(lora, "alpha"));
-    /* The builder would not fold the product, which is larger than its operands. */
-    tj_value *sum = tj_add(b, in[TJ_LORA_W], tj_matmul(b, in[TJ_LORA_A], up));
-    tj_tensor weights;
-    TJ_TRY(b->status ? b->status : tj_interpret_constants(sum->node, &weights));
-    tj_value *operands[] = {in[TJ_LORA_X], tj_constant(b, &weights), in[lora->input_count - 1]};
-    tj_blob_drop(weights.blob);
-    return tj_replace(b, lora,
-                      TJ_APPLY(b, &tj_op_dense, operands, 2 + (lora->input_count > TJ_LORA_BIAS)));
-}
-
-const tj_pass tj_pass_fold_lora = {
-    .name = "fold-lora",
-    .summary = "Adds a constant low-rank adapter to the weights that it adapts.",
-    .root = &tj_op_lora_apply,
-    .match = can_fold_lora,
-    .transform = fold_lora,
 };
