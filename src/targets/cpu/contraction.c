@@ -217,9 +217,8 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
             batches * tj_cpu_product_cycles(k.isa, tile, p.extent[ROWS], p.extent[COLUMNS], depth);
         cycles +=
             is_even ? 0 : batches * panels * tj_typical(p.extent[ROWS]) * tj_typical(r.taps) / 2;
-        cycles = fmax(cycles,
-                      tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes)
-                          * tj_cpu_streams_weights(module));
+        if (tj_cpu_streams_weights(module))
+            cycles = tj_cpu_overlapped(cycles, tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes));
         cycles *= by_columns == splits_columns(&p, &r) ? 1 : 1.1;
         if (cycles > RT_PARALLEL_WORK)
             cycles *= tj_cpu_imbalance(
@@ -376,7 +375,7 @@ static tj_status write_contraction(tj_kernel *k, const char *config)
         {"first", tj_c_expr(tj_scaled(task.at[1], block_rows), task_name)},
         {"panel", tj_c_expr(task.at[2], task_name)},
         {"weights", weights},
-        {"epilogue_rows", .number = has_cheap_epilogue(k) ? 64 : 1},
+        {"has_costly_epilogue", .number = !has_cheap_epilogue(k)},
         {"epilogue", epilogue_code(k, &p)},
     };
     tj_kernel_render(k, "contraction", holes, TJ_COUNT(holes));

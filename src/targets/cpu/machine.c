@@ -141,6 +141,11 @@ double tj_cpu_stream_cycles(const tj_module *module, double bytes)
     return bytes / (weight_bytes(module) < SHARED_CACHE ? FROM_CACHE : FROM_MEMORY);
 }
 
+double tj_cpu_overlapped(double computing, double streaming)
+{
+ return fmax(computing, streaming) + 0.2 * fmin(computing, streaming);
+}
+
 bool tj_cpu_streams_weights(const tj_module *module)
 {
     return weight_bytes(module) > tj_cpu_isa(module)->cache_bytes;

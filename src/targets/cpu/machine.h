@@ -31,6 +31,8 @@ double tj_cpu_product_cycles(const tj_isa *isa, tj_tile tile, tj_expr rows, tj_e
                              double depth);
 /* For one core to read weights that it does not hold. */
 double tj_cpu_stream_cycles(const tj_module *module, double bytes);
+/* For computing while weights arrive. */
+double tj_cpu_overlapped(double computing, double streaming);
 /* Whether a model's weights outgrow the cores' own caches. */
 bool tj_cpu_streams_weights(const tj_module *module);
 /* How much longer than an even share the busiest thread works. */

@@ -1,6 +1,7 @@
 /* The cpu target's part of manifest.json. */
 #include <string.h>
 
+#include "ir/view.h"
 #include "targets/cpu/program.h"
 
 /* Jansson refuses text that is not UTF-8; such a name appears in its quoted form. */
@@ -37,7 +38,7 @@ static json_t *notes_json(tj_arena *arena, const tj_node *call, const char *note
     TJ_EACH_NODE(node, call->regions[0]) {
         const char *text =
             note ? (tj_note(node, note) ? tj_note(node, note)->text : NULL) : node->layer;
-        if (text && node->op != &tj_op_const
+        if (text && node->op != &tj_op_const && !tj_is_relabel(node)
             && (!note || tj_note(node, note)->kind == TJ_ATTR_TEXT))
             tj_add_unique(arena, &found, text);
     }

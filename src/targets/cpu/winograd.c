@@ -62,7 +62,7 @@ static double cycles_for(const tj_kernel *k, int size, tj_tile tile, double bloc
     double transforms = 4 * points * tj_typical(patches)
                         * (inputs * fmax(1, threads / blocks) + panels * pitch) / k->isa->lanes;
     double crowding = 1 + 0.15 * scratch / k->isa->cache_bytes;
-    return (fmax(products, streaming) + 0.2 * fmin(products, streaming) + transforms) * crowding
+    return (tj_cpu_overlapped(products, streaming) + transforms) * crowding
            * tj_cpu_imbalance(module, blocks * panels);
 }
 
