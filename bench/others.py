@@ -41,7 +41,9 @@ def distilbert() -> nn.Module:
 
 
 def vit() -> nn.Module:
-    return tv.VisionTransformer(224, 16, num_layers=6, num_heads=3, hidden_dim=192, mlp_dim=768)
+    model = tv.VisionTransformer(224, 16, num_layers=6, num_heads=3, hidden_dim=192, mlp_dim=768)
+    nn.init.normal_(model.heads.head.weight, std=0.1)  # it starts as zeros
+    return model
 
 
 def googlenet() -> nn.Module:

@@ -9,11 +9,14 @@
 
 /* The least work, in cycles, that repays sharing a kernel between threads. */
 enum { RT_PARALLEL_WORK = 4000 };
+/* So many times less does after a shared kernel, as each thread then has its operands at hand. */
+enum { RT_SPREAD_GAIN = 4 };
 
 typedef struct {
     void *const *operands;
     const int64_t *sizes;
     _Atomic int *fault; /* set for an index out of range */
+    int resumes; /* this thread has just run the task before `begin`, so its scratch is valid */
 } rt_call;
 
 /* Runs tasks [begin, end). `scratch` is the calling thread's own. */

@@ -15,7 +15,8 @@ typedef void (*rt_job)(void *context, int64_t begin, int64_t end, int thread);
 
 /* The threads that the models of a process share. */
 typedef struct {
-    /* Takes the workers for one run of about this length. Returns 0 if it should run alone. */
+    /* Takes the workers for one run of about this length. Returns 0 if it should run alone, and
+     * else the nanoseconds that an empty job takes. */
     int (*acquire)(int threads, int64_t nanoseconds);
     void (*run)(rt_job job, void *context, int64_t parts);
     void (*release)(void);

@@ -13,7 +13,9 @@
 #include "rt-entry.h"
 
 enum {
-    SPINS = 2000,             /* some tens of microseconds */
+    SPINS = 2000,               /* some tens of microseconds */
+    PING_INTERVAL_NS = 1000000, /* of work */
+    LONGEST_PING_NS = 2000,
     AWAKE_NS = 1000000,       /* how long an idle worker stays up */
     WORTH_WAKING_NS = 150000, /* a shorter run is over before a sleeper gets to help */
 };
@@ -39,6 +41,8 @@ static struct {
     _Alignas(128) atomic_int is_taken, wanted, sleepers, is_closing;
     int started, threads;
     int64_t last_refusal;
+    int64_t until_ping;
+    int delays[3]; /* the latest round trips of an empty job */
     pthread_mutex_t lock;
     pthread_cond_t bells[RT_MAX_THREADS];
 } pool;
@@ -182,6 +186,69 @@ static int is_worth_waking(int64_t nanoseconds)
     return nanoseconds >= WORTH_WAKING_NS || (pool.last_refusal = now()) - previous < AWAKE_NS;
 }
 
+static void post(rt_job job, void *context, int64_t parts, int threads)
+{
+    atomic_store_explicit(&pool.unfinished, parts, memory_order_relaxed);
+    for (int i = threads - 1; i >= 0; i--) {
+        range share = {{(uint16_t)(parts * i / threads), (uint16_t)(parts * (i + 1) / threads),
+                        (uint16_t)threads, 0}};
+        pool.slots[i].job = job;
+        pool.slots[i].context = context;
+        atomic_store_explicit(&pool.slots[i].range, share.word, memory_order_release);
+    }
+    while (claim(0, 0))
+        continue;
+}
+
+static void finish(int threads)
+{
+    if (atomic_load(&pool.unfinished))
+        help_others(0, threads);
+    for (int spins = 0; atomic_load(&pool.unfinished); spins += spins < SPINS)
+        wait_a_moment(spins);
+}
+
+static void run(rt_job job, void *context, int64_t parts)
+{
+    int threads = parts < pool.threads ? (int)parts : pool.threads;
+    post(job, context, parts, threads);
+    finish(threads);
+}
+
+static void do_nothing(void *context, int64_t begin, int64_t end, int thread)
+{
+    (void)context, (void)begin, (void)end, (void)thread;
+}
+
+/* The second of two empty jobs finds the workers spinning, and so shows how far away they are. */
+static void ping(void)
+{
+    int64_t delay = 0;
+    for (int i = 0; i < 2 && delay < LONGEST_PING_NS; i++) {
+        int64_t start = now();
+        post(do_nothing, NULL, pool.threads, pool.threads);
+        for (int spins = 1;
+             atomic_load(&pool.unfinished) && (spins % 64 || now() - start < LONGEST_PING_NS);)
+            spins++;
+        delay = now() - start;
+        finish(pool.threads);
+    }
+    pool.delays[2] = pool.delays[1];
+    pool.delays[1] = pool.delays[0];
+    pool.delays[0] = (int)(delay < LONGEST_PING_NS ? delay : LONGEST_PING_NS);
+}
+
+/* Cores may share a cache or not, and a virtual machine's change places, so this is measured. */
+static int current_delay(int64_t nanoseconds)
+{
+    if ((pool.until_ping -= nanoseconds) < 0) {
+        pool.until_ping = PING_INTERVAL_NS;
+        ping();
+    }
+    int least = pool.delays[0] < pool.delays[1] ? pool.delays[0] : pool.delays[1];
+    return 1 + (least < pool.delays[2] ? least : pool.delays[2]);
+}
+
 static int acquire(int threads, int64_t nanoseconds)
 {
     if (atomic_exchange(&pool.is_taken, 1))
@@ -195,28 +262,10 @@ static int acquire(int threads, int64_t nanoseconds)
         if (pool.started < threads)
             start_workers(threads);
         ring(pool.started < threads ? pool.started : threads);
+        pool.until_ping = nanoseconds; /* not while they wake */
     }
     pool.threads = pool.started < threads ? pool.started : threads;
-    return 1;
-}
-
-static void run(rt_job job, void *context, int64_t parts)
-{
-    int threads = parts < pool.threads ? (int)parts : pool.threads;
-    atomic_store_explicit(&pool.unfinished, parts, memory_order_relaxed);
-    for (int i = threads - 1; i >= 0; i--) {
-        range share = {{(uint16_t)(parts * i / threads), (uint16_t)(parts * (i + 1) / threads),
-                        (uint16_t)threads, 0}};
-        pool.slots[i].job = job;
-        pool.slots[i].context = context;
-        atomic_store_explicit(&pool.slots[i].range, share.word, memory_order_release);
-    }
-    while (claim(0, 0))
-        continue;
-    if (atomic_load(&pool.unfinished))
-        help_others(0, threads);
-    for (int spins = 0; atomic_load(&pool.unfinished); spins += spins < SPINS)
-        wait_a_moment(spins);
+    return current_delay(nanoseconds);
 }
 
 /* Workers must not outlive this code when its library is unloaded. */

@@ -38,8 +38,16 @@ struct rt_model {
     const rt_pool *pool;
 };
 
+/* Where a thread stopped in which job. */
+typedef struct {
+    int64_t job, end;
+    char apart[112];
+} rt_progress;
+
 struct rt_workspace {
     const rt_model *model;
+    rt_progress *progress; /* by thread */
+    int64_t jobs;
     rt_memory memory;
     rt_observer observer;
     void *observer_context;
@@ -139,44 +147,66 @@ static inline int64_t rt_aligned(int64_t bytes)
     return (rt_max(bytes, 0) + 63) / 64 * 64;
 }
 
+/* Handing over data costs many times what handing over an empty job does. */
+static inline int64_t rt_least_work(int64_t delay)
+{
+    return rt_max(RT_PARALLEL_WORK, delay * delay / 4);
+}
+
 /* One run of a model. */
 typedef struct {
-    const rt_workspace *workspace;
+    rt_workspace *workspace;
     const int64_t *sizes;
     int threads;
+    int64_t least_work; /* that repays sharing a kernel */
+    int is_spread;      /* the last kernel was shared, so its result lies in several caches */
     _Atomic int fault;
 } rt_run;
 
 typedef struct {
     _Alignas(64) rt_call call;
     rt_kernel *kernel;
-    int64_t tasks, parts;
+    int64_t tasks;
     char *scratch;
     int64_t scratch_bytes; /* for each thread */
+    int64_t parts, number;
+    rt_progress *progress;
 } rt_job_context;
 
 static inline void rt_run_parts(void *context, int64_t begin, int64_t end, int thread)
 {
     const rt_job_context *job = context;
-    job->kernel(&job->call, job->tasks * begin / job->parts, job->tasks * end / job->parts,
+    rt_progress *progress = &job->progress[thread];
+    rt_call call = job->call;
+    call.resumes = progress->job == job->number && progress->end == begin;
+    progress->job = job->number;
+    progress->end = end;
+    job->kernel(&call, job->tasks * begin / job->parts, job->tasks * end / job->parts,
                 (float *)(job->scratch + thread * job->scratch_bytes));
 }
 
 static inline void rt_share(const rt_run *run, rt_job_context *job, int64_t work)
 {
     int64_t each = rt_min(rt_max(work / RT_PART_WORK / run->threads, 1), RT_PARTS_PER_THREAD);
-    int64_t threads = rt_min(run->threads, 2 * work / RT_PARALLEL_WORK);
+    int64_t threads = rt_min(run->threads, 2 + work / run->least_work);
     job->parts = rt_min(job->tasks, each * threads);
+    job->number = ++run->workspace->jobs;
+    job->progress = run->workspace->progress;
     run->workspace->model->pool->run(rt_run_parts, job, job->parts);
 }
 
-/* `work` is an estimate in cycles. */
+/* `work` is an estimate in cycles, or 0 for a kernel that is never shared. */
 RT_INLINE void rt_launch(rt_run *run, int number, rt_kernel *kernel, void *const *operands,
                          int64_t tasks, int64_t work, char *scratch, int64_t scratch_bytes)
 {
-    const rt_call call = {operands, run->sizes, &run->fault};
-    if (tasks > 1 && work >= RT_PARALLEL_WORK && run->threads > 1)
-        rt_share(run, &(rt_job_context){call, kernel, tasks, 0, scratch, scratch_bytes}, work);
+    const rt_call call = {operands, run->sizes, &run->fault, 0};
+    const int is_shared = run->threads > 1 && tasks > 1
+                          && work * (run->is_spread ? RT_SPREAD_GAIN : 1) >= run->least_work;
+    if (work > 0)
+        run->is_spread = is_shared;
+    if (is_shared)
+        rt_share(run, &(rt_job_context){call, kernel, tasks, scratch, scratch_bytes, 0, 0, NULL},
+                 work);
     else if (tasks > 0)
         kernel(&call, 0, tasks, (float *)scratch);
     if (run->workspace->observer)

@@ -5,7 +5,7 @@
 
 #include "rt-vector_math.h"
 
-enum { RT_MAX_VECTORS = 8 };
+enum { RT_MAX_VECTORS = 8, RT_SHORT_RUN = 4 };
 
 typedef vf rt_tile_row[RT_MAX_VECTORS];
 
@@ -47,32 +47,46 @@ RT_INLINE void rt_restore(rt_tile_row *sum, int rows, int vectors, const float *
     }
 }
 
-/* sum[i][j] += x[i][k * stride] * (vector j of row k of w), for k below `run`. */
-RT_INLINE void rt_accumulate(rt_tile_row *sum, int rows, int vectors, const float *const *x,
-                             int64_t stride, const float *w, int64_t pitch, int64_t run,
-                             rt_stream *stream)
+/* sum[i][j] += x[i][at] * (vector j of w). */
+RT_INLINE void rt_step(rt_tile_row *sum, int rows, int vectors, const float *const *x, int64_t at,
+                       const float *w)
 {
-    for (int64_t k = 0; k < run; k++, w += pitch) {
+    vf weights[RT_MAX_VECTORS];
+    RT_UNROLL
+    for (int64_t j = 0; j < vectors; j++) {
+        weights[j] = v_load(w + j * RT_LANES, RT_LANES);
+#ifdef RT_REGISTER
+        if (rows > 1) /* or compilers may load it again for each row */
+            weights[j] = v_rounded(weights[j]);
+#endif
+    }
+    RT_UNROLL
+    for (int i = 0; i < rows; i++) {
+        vf element = v_splat(x[i][at]);
+        RT_UNROLL
+        for (int j = 0; j < vectors; j++)
+            sum[i][j] += element * weights[j];
+    }
+}
+
+/* `run` steps, along x from `first` on and down the rows of w. */
+RT_INLINE void rt_accumulate(rt_tile_row *sum, int rows, int vectors, const float *const *x,
+                             int64_t first, int64_t stride, const float *w, int64_t pitch,
+                             int64_t run, rt_stream *stream)
+{
+    if (__builtin_constant_p(run) && run <= RT_SHORT_RUN) {
+        RT_UNROLL
+        for (int64_t k = 0; k < RT_SHORT_RUN; k++)
+            if (k < run)
+                rt_step(sum, rows, vectors, x, first + k * stride, w + k * pitch);
+        return;
+    }
+    for (int64_t k = 0; k < run; k++) {
         RT_UNROLL
         for (int64_t line = 0; line < stream->lines; line++)
             __builtin_prefetch(stream->next + 64 * line, 0, 2);
         stream->next += stream->step;
-        vf weights[RT_MAX_VECTORS];
-        RT_UNROLL
-        for (int64_t j = 0; j < vectors; j++) {
-            weights[j] = v_load(w + j * RT_LANES, RT_LANES);
-#ifdef RT_REGISTER
-            if (rows > 1) /* or compilers may load it again for each row */
-                weights[j] = v_rounded(weights[j]);
-#endif
-        }
-        RT_UNROLL
-        for (int i = 0; i < rows; i++) {
-            vf element = v_splat(x[i][k * stride]);
-            RT_UNROLL
-            for (int j = 0; j < vectors; j++)
-                sum[i][j] += element * weights[j];
-        }
+        rt_step(sum, rows, vectors, x, first + k * stride, w + k * pitch);
     }
 }
 

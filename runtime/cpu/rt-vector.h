@@ -183,26 +183,26 @@ RT_INLINE vf v_mul(vf a, vf b)
 }
 
 /* Combines the first `count` lanes with each other; the rest must hold the neutral element. */
-#define V_ACROSS(combine, x, count)                                             \
-    __extension__({                                                             \
-        vf all_ = (x);                                                          \
-        RT_UNROLL                                                               \
-        for (int span_ = RT_LANES / 2; span_; span_ /= 2)                       \
-            all_ = span_ < (count) ? combine(all_, v_swap(all_, span_)) : all_; \
-        all_[0];                                                                \
+#define V_ACROSS(combine, x, count)                                                              \
+    __extension__({                                                                              \
+        vf all_ = (x);                                                                           \
+        RT_UNROLL                                                                                \
+        for (int span_ = RT_LANES / 2; span_; span_ /= 2)                                        \
+            all_ =                                                                               \
+                span_ < (count) ? combine(all_, v_permute(all_, (vi){RT_ORDER} ^ span_)) : all_; \
+        all_[0];                                                                                 \
     })
 
-/* Exchanges each lane with the one `span` away. */
-RT_INLINE vf v_swap(vf x, int span)
+RT_INLINE vf v_permute(vf x, vi lanes)
 {
 #ifdef __clang__
-    vf swapped;
+    vf result;
     RT_UNROLL
     for (int i = 0; i < RT_LANES; i++)
-        swapped[i] = x[i ^ span];
-    return swapped;
+        result[i] = x[lanes[i]];
+    return result;
 #else
-    return __builtin_shuffle(x, (vi){RT_ORDER} ^ span);
+    return __builtin_shuffle(x, lanes);
 #endif
 }
 

@@ -61,6 +61,8 @@ static tj_status build(race *r, int which, tj_product_files *product)
                                                   r->choices[i].config));
     }
     TJ_TRY(tj_apply_defaults(track->tuner->generators, track->graph));
+    if (!track->is_whole)
+        tj_put_attr(r->arena, &track->graph->module->settings, TJ_INT("apart", 1));
     TJ_TRY(track->tuner->write(track->graph, product));
     TJ_TRY(tj_make_folder(r->arena, folder_of(r, which), 0700));
     return tj_cc_build(r->arena, product, folder_of(r, which), NULL);
@@ -153,7 +155,7 @@ static void read_clock(void *context, int kernel, const void *result)
 /* Runs at least once, and for at least so long. Returns how often. */
 static int run_for(race *r, runner *run, rt_observer observer, double seconds, int *code)
 {
-    run->entry->observe(run->workspace, observer, run);
+    run->entry->observe(run->workspace, r->track->is_whole ? NULL : observer, run);
     int count = 0;
     for (double start = run->clock = tj_now(); !count || (run->clock = tj_now()) - start < seconds;
          count++)
@@ -167,7 +169,7 @@ static tj_status compare(race *r)
     for (int which = DEFAULT, code = 0; which <= VARIANT; which++) {
         double start = tj_now();
         outcome->stage = which == DEFAULT ? TJ_RACE_ON_DEFAULT : TJ_RACE_ON_VARIANT;
-        outcome->site = 0;
+        outcome->site = r->track->is_whole ? -1 : 0;
         run_for(r, &r->runners[which], keep_result, 0, &code);
         if (code)
             return tj_fail(r->arena, "%s", r->runners[which].entry->message(code));
@@ -176,24 +178,23 @@ static tj_status compare(race *r)
     for (int i = 0; i < r->track->sites.count + r->track->graph->output->input_count; i++) {
         tj_difference difference = tj_compare(&r->runners[DEFAULT].results[i],
                                               r->runners[VARIANT].results[i].blob->data, NULL);
-        outcome->site = (int)tj_min(i, r->track->sites.count - 1);
+        outcome->site = i < r->track->sites.count ? i : -1;
         if (!(difference.error <= difference.limit))
             return tj_fail(r->arena, "it disagrees with the default by %.2g", difference.error);
     }
     return TJ_OK;
 }
 
-/* Seconds for each site in one run, and then, from runs that nothing watches, for the whole. */
+/* Seconds for each site in one run, and then for the whole. */
 static double *take_turn(race *r, runner *run, int sites)
 {
     int code;
     run->seconds = TJ_NEW(r->arena, double, sites + 1);
     run_for(r, run, NULL, WARM_UP, &code);
     double start = tj_now();
-    int count = run_for(r, run, NULL, TURN, &code);
-    run->seconds[sites] = (tj_now() - start) / count;
-    count = run_for(r, run, read_clock, TURN, &code);
-    for (int i = 0; i < sites; i++)
+    int count = run_for(r, run, read_clock, TURN, &code);
+    run->seconds[sites] = tj_now() - start;
+    for (int i = 0; i <= sites; i++)
         run->seconds[i] /= count;
     return run->seconds;
 }

@@ -28,6 +28,7 @@ typedef struct {
     const tj_tuner *tuner;
     tj_graph *graph;
     tj_nodes sites; /* its kernels */
+    bool is_whole;  /* the target may merge kernels, so only whole runs are timed and compared */
     const char *folder;
     tj_outcome *outcome; /* of the last race */
 } tj_track;

@@ -268,7 +268,7 @@ static tj_status explore(session *s)
         most = (int)tj_max(most, s->kinds.at[i]->untried.count);
     }
     double length = 0;
-    for (int round = 0; round < most && tj_now() + (1 + FINAL_RACES) * length < s->deadline;
+    for (int round = 0; round < most && tj_now() + (3 + FINAL_RACES) * length < s->deadline;
          round++) {
         tj_module_report(s->graph->module, "tuning", round, most);
         for (int i = 0; i < s->kinds.count; i++) {
@@ -320,14 +320,20 @@ static tj_status confirm(session *s)
                 || best_challenger(k).config == (k->racing.generator ? k->racing.config : NULL);
         }
     }
+    for (int i = 0; i < s->kinds.count; i++) {
+        kind *k = s->kinds.at[i];
+        if (!k->racing.generator || lap_of(s, k).ratio >= MARGIN || lap_of(s, k).worse_ratio >= 1)
+            k->racing = (tj_choice){0};
+    }
+    s->track = (tj_track){s->tuner, s->graph, s->track.sites, .is_whole = true};
+    TJ_TRY(race(s, FINAL_SECONDS, &finished));
     bool is_faster = finished && s->track.outcome->laps[s->track.sites.count].worse_ratio < 1;
     for (int i = 0; i < s->kinds.count; i++) {
         kind *k = s->kinds.at[i];
-        bool wins = is_faster && k->racing.generator && lap_of(s, k).ratio < MARGIN
-                    && lap_of(s, k).worse_ratio < 1;
         if (is_open(k) && json_array_size(json_object_get(k->entry, "candidates")))
-            json_object_set_new(k->entry, "choice",
-                                choice_json(wins ? k->racing : k->all.at[0].choice));
+            json_object_set_new(
+                k->entry, "choice",
+                choice_json(is_faster && k->racing.generator ? k->racing : k->all.at[0].choice));
     }
     return save(s);
 }

@@ -11,6 +11,7 @@
 typedef struct {
     /* Both end in null. Defaults come from the first list; the second competes only here. */
     const tj_generator *const *generators, *const *challengers;
+    /* With the setting "apart", its manifest lists exactly the graph's kernels. */
     tj_status (*write)(tj_graph *graph, tj_product_files *product);
     const char *machine; /* what the code is written for, such as the instruction set */
 } tj_tuner;

@@ -89,16 +89,13 @@ static trijet_array *arrays_of(fixture *f, const tj_tensor *tensors, int count)
     return arrays;
 }
 
-/* Puts one NaN or infinity into about every other input, which leaves most results finite. The
- * weights of a convolution stay finite: a kernel may skip the padding, or multiply by it. */
+/* Puts one NaN or infinity into about every other input, which leaves most results finite. */
 static void spoil(fixture *f, const tj_graph *graph, const tj_tensor *inputs)
 {
     static const float spoilers[] = {NAN, INFINITY, -INFINITY};
     for (int i = 0; i < graph->inputs.count; i++) {
-        const tj_use *use = graph->inputs.at[i]->uses;
-        bool is_window = use->node->op->traits & TJ_CHANNELS_LAST && use->operand == TJ_DENSE_W;
         int place = pick(f, 0, (int)tj_tensor_count(&inputs[i]) - 1);
-        if (inputs[i].elem.kind == TJ_F32 && !is_window && pick(f, 0, 1))
+        if (inputs[i].elem.kind == TJ_F32 && pick(f, 0, 1))
             ((float *)inputs[i].blob->data)[place] = spoilers[pick(f, 0, 2)];
     }
 }

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 import trijet
 
 SIZES = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 65, 100]
+SMALL_GROUPS = [(1, 1), (1, 1), (1, 1), (1, 2), (2, 2), (4, 4), (8, 8)]  # inputs and outputs
 NATIVE = ["generic", "avx2", "avx512"]
 
 
@@ -111,7 +112,7 @@ def image(g, channels, rank, least):
 
 def convolution(g, depthwise=False):
     rank, groups = g.pick(1, 2, 2, 2, 3), g.size(48) if depthwise else g.pick(1, 1, 1, 2, 3)
-    inputs, outputs = (1, g.pick(1, 1, 1, 2)) if depthwise else (g.size(33), g.size(48))
+    inputs, outputs = g.pick(*SMALL_GROUPS) if depthwise else (g.size(33), g.size(48))
     window = [g.pick(1, 2, 3, 3, 5) for _ in range(rank)]
     options = {
         "group": groups,
@@ -324,3 +325,44 @@ def test_library_refuses_a_cpu_without_its_instructions(tmp_path, cli, net):
     subprocess.run(["make", "-sB", "example", no_features], cwd=tmp_path / "out", check=True)
     done = subprocess.run(["./example"], cwd=tmp_path / "out", capture_output=True, text=True)
     assert done.returncode == 1 and "lacks the avx512 instructions" in done.stderr
+
+
+def chain_of_windows(g):
+    """Layers on an image too large for a core's cache, in a batch whose size may be open."""
+    channels, height, width = 8, g.pick(96, 131, 160), g.pick(64, 90, 128)
+    x = g.op("Abs", g.input(g.normal(g.pick(1, 2, 3), channels, height, width), 0))
+    for _ in range(4):
+        kind, window = g.pick("pointwise", "full", "depthwise", "pool"), g.pick(2, 3, 3, 5)
+        options = {"strides": [g.pick(1, 1, 1, 2), 1], "pads": [g.pick(0, window // 2)] * 4}
+        if kind == "pool":
+            x = g.op("MaxPool", x, kernel_shape=[window] * 2, **options)
+        elif kind == "depthwise":
+            w = g.normal(channels, 1, window, window) / window
+            x = g.op("Conv", x, w, group=channels, dilations=[g.pick(1, 2), 1], **options)
+        else:
+            shape = g.pick(13, 16, 32), channels, *[window if kind == "full" else 1] * 2
+            x = g.op("Conv", x, g.normal(*shape) / np.prod(shape[1:]) ** 0.5, **options)
+            channels = shape[0]
+    g.output(x)
+
+
+@pytest.mark.parametrize("seed", range(2 * int(os.environ.get("TRIJET_TEST_SEEDS", 1))))
+@pytest.mark.parametrize("threads", [1, 3])
+def test_chains_run_in_bands(seed, threads):
+    g = Graph([seed, threads], open_sizes=seed % 2)
+    for _ in range(4):
+        chain_of_windows(g)
+    assert "bands" in {k["generator"] for k in g.check(threads=threads).explain()["kernels"]}
+
+
+def test_small_model_takes_any_batch_by_tiles():
+    g = Graph(open_sizes=True)
+    x = g.input(g.normal(5, 16), 0)
+    for inputs, outputs in ((16, 64), (64, 33), (33, 5)):
+        x = g.op("Tanh", g.op("MatMul", x, g.normal(inputs, outputs) / inputs**0.5))
+    g.output(g.op("Softmax", x))
+    model, peer = g.check(), onnxruntime.InferenceSession(g.model())
+    assert model.explain()["kernels"][0]["generator"] == "bands"
+    for batch in (0, 1, 2, 47, 1001, 100_003):
+        feeds = {"x0": g.normal(batch, 16)}
+        np.testing.assert_allclose(model.run(feeds)[0], peer.run(None, feeds)[0], 1e-4)

@@ -14,6 +14,8 @@ enum {
 
     SHORT_RUN = 32, /* below this, testing bounds at each tap shows in the time */
     MAX_ZEROS = 1 << 24,
+    FEW_CHANNELS = 4,
+    MOST_UNROLLED = 700, /* multiply-adds in a tile whose taps are written out */
     /* Rows at a fixed distance share one address register; others need one each. */
     MAX_EVEN_ROWS = 14,
     MAX_POINTERS = 10,
@@ -147,7 +149,7 @@ bool tj_cpu_is_product(const tj_node *contract)
 /* Reads through as many views as leave whole runs, close together unless they are very short. */
 void tj_cpu_product_demand(const tj_node *contract, tj_values *stored)
 {
-    enum { FEW_CHANNELS = 4 };
+
     product p = product_of(contract);
     tj_expr channels = innermost_depth(&p);
     reading r;
@@ -175,25 +177,40 @@ static bool supports(const tj_generator *self, const tj_node *call)
     return base->blob || tj_is(base, &tj_op_input);
 }
 
-/* Where the weights are larger than the rows' data, threads split the columns, so each weight is
- * fetched once; otherwise they split the rows, so each keeps its part of an image. */
-static bool splits_columns(const product *p, const reading *r)
+/* Threads split whichever is larger: the weights, so that each is fetched once, or the rows, so
+ * that each thread keeps its part of the data from one kernel to the next. */
+static bool splits_columns(const product *p)
 {
-    return tj_typical(p->extent[DEPTH]) * tj_typical(p->extent[COLUMNS])
-               * tj_typical(p->extent[BATCH])
-           > tj_typical(tj_count(r->access.base));
+    double rows = tj_typical(p->extent[ROWS]), depth = tj_typical(p->extent[DEPTH]),
+           columns = tj_typical(p->extent[COLUMNS]);
+    return depth * columns > rows * (depth + columns);
 }
 
-static int64_t task_rows(const product *p, tj_tile tile, bool by_columns, int threads)
+/* Small weights stay in the cache while a few rows pass them; large ones are passed by many. */
+static int64_t task_rows(const tj_module *module, const product *p, tj_tile tile, bool by_columns)
 {
-    enum { MOST_ROWS = 256, ROWS_IN_CACHE = 48, TASKS_PER_THREAD = 8 };
-    double rows = tj_is_number(p->extent[ROWS]) ? (double)p->extent[ROWS]->number : MOST_ROWS;
-    double wanted =
-        by_columns
-            ? rows / ceil(rows / MOST_ROWS)
-            : fmin(ROWS_IN_CACHE, rows * tj_typical(p->extent[BATCH]) / threads / TASKS_PER_THREAD);
-    return (int64_t)fmax(by_columns ? ceil(wanted / tile.rows) : floor(wanted / tile.rows), 1)
+    enum { MOST_ROWS = 256, FEW_ROWS = 48, TASKS_PER_THREAD = 8 };
+    int threads = by_columns ? 1 : tj_cpu_threads(module);
+    double rows = by_columns && !tj_is_number(p->extent[ROWS]) ? MOST_ROWS
+                                                               : tj_typical(p->extent[ROWS]),
+           share = rows / threads;
+    double weights = 4 * tj_typical(p->extent[DEPTH]) * tj_typical(p->extent[COLUMNS]);
+    if (by_columns || weights > tj_cpu_isa(module)->cache_bytes / 16.0)
+        return (int64_t)ceil(share / ceil(share / MOST_ROWS) / tile.rows) * tile.rows;
+    return (int64_t)fmax(
+               floor(fmin(FEW_ROWS, share * tj_typical(p->extent[BATCH]) / TASKS_PER_THREAD)
+                     / tile.rows),
+               1)
            * tile.rows;
+}
+
+/* Blocks of rows that are shorter than the rest make threads take work from each other. */
+static double imbalance(const tj_module *module, const product *p, double task_rows,
+                        double tasks_per_block)
+{
+    double rows = tj_typical(p->extent[ROWS]), blocks = ceil(rows / task_rows);
+    return tj_cpu_imbalance(module, blocks * tasks_per_block)
+           * (blocks > 1 ? 0.7 + 0.3 * blocks * task_rows / rows : 1);
 }
 
 static void list_configs(const tj_generator *self, const tj_node *call, tj_configs *configs)
@@ -211,18 +228,19 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
     for (int i = 0; i < 2 * tiles.count; i++) {
         tj_tile tile = tiles.at[i / 2];
         bool by_columns = i % 2;
-        int64_t rows = task_rows(&p, tile, by_columns, tj_cpu_threads(module));
+        int64_t rows = task_rows(module, &p, tile, by_columns);
         double panels = ceil(tj_typical(p.extent[COLUMNS]) / tile.vectors / k.isa->lanes);
         double cycles =
             batches * tj_cpu_product_cycles(k.isa, tile, p.extent[ROWS], p.extent[COLUMNS], depth);
         cycles +=
             is_even ? 0 : batches * panels * tj_typical(p.extent[ROWS]) * tj_typical(r.taps) / 2;
         if (tj_cpu_streams_weights(module))
-            cycles = tj_cpu_overlapped(cycles, tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes));
-        cycles *= by_columns == splits_columns(&p, &r) ? 1 : 1.1;
+            cycles = tj_cpu_overlapped(
+                cycles,
+                tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes));
+        cycles *= by_columns == splits_columns(&p) ? 1 : 1.1;
         if (cycles > RT_PARALLEL_WORK)
-            cycles *= tj_cpu_imbalance(
-                module, batches * panels * ceil(tj_typical(p.extent[ROWS]) / (double)rows));
+            cycles *= imbalance(module, &p, (double)rows, batches * panels);
         TJ_PUSH(k.arena, *configs,
                 (tj_config){tj_format(k.arena, "rows=%d vectors=%d task_rows=%d by_columns=%d",
                                       tile.rows, tile.vectors, (int)rows, by_columns),
@@ -261,10 +279,19 @@ static const char *bounds_code(tj_arena *arena, const tj_access *access, tj_expr
     return tests.count ? tj_format(arena, "(%s)", tj_join(arena, &tests, " & ")) : "1";
 }
 
-/* The first and last tap of a window bound the others, if its slide is the only padding. */
+static tj_expr row_start(const reading *r)
+{
+    return r->tap->axes ? tj_substitute_axis(r->access.offset, r->tap, tj_number(r->tap->pool, 0))
+                        : r->access.offset;
+}
+
+/* Whether some tiles can skip the bounds, and reach each tap by one offset for all their rows. The
+ * first and last tap of a window bound the others, if its slide is the only padding. */
 static bool has_interior(const product *p, const reading *r)
 {
     const tj_node *slide = tj_slide_under(p->node);
+    if (tj_minus(r->access.offset, row_start(r))->axes & r->row->axes)
+        return false;
     return !r->access.bound_count
            || (slide && r->run->high < SHORT_RUN && p->x == p->node->in[0]
                && r->access.bound_count == __builtin_popcount(tj_unsafe_axes(slide)));
@@ -316,6 +343,31 @@ static bool has_cheap_epilogue(const tj_kernel *k)
     return cost <= CHEAP_EPILOGUE;
 }
 
+static void offer_units(tj_kernel *k, const product *p, const reading *r, int64_t rows,
+                        tj_expr panels)
+{
+    tj_expr columns = p->extent[COLUMNS], depth = p->extent[DEPTH],
+            column = tj_axis(k->exprs, 0, columns);
+    tj_dims index = index_in(p, p->node->out, NULL, r->row, column, NULL);
+    if (!tj_equals(p->extent[BATCH], 1) || !tj_is_number(columns) || !tj_is_number(depth)
+        || tj_flatten(k->exprs, tj_shape(p->node->out), &index)
+               != tj_plus(tj_times(r->row, columns), column))
+        return;
+    bool is_plain =
+        !r->access.bound_count
+        && r->access.offset == tj_plus(tj_times(r->row, depth), tj_times(r->tap, r->run))
+        && tj_equals(r->stride, 1);
+    tj_units units = {rows, panels->number, columns->number, NULL, depth->number};
+    bool is_sole_use = true;
+    for (const tj_value *x = p->x; x != r->access.base; x = x->node->in[0])
+        is_sole_use &= x->use_count == 1;
+    if (is_sole_use && is_plain)
+        units.source = r->access.base;
+    else if (is_sole_use && p->x == p->node->in[0])
+        units.slide = tj_slide_under(p->node);
+    tj_kernel_offer_units(k, units);
+}
+
 static tj_status write_contraction(tj_kernel *k, const char *config)
 {
     const tj_module *module = k->call->graph->module;
@@ -333,6 +385,7 @@ static tj_status write_contraction(tj_kernel *k, const char *config)
     tj_dims grid =
         TJ_DIMS(p.extent[BATCH], tj_ceil_over(all_rows, block_rows), tj_ceil_over(columns, pitch));
     k->tasks = tj_product(k->exprs, &grid);
+    offer_units(k, &p, &r, block_rows, grid.at[2]);
     tj_dims task = tj_unflatten(&grid, tj_axis(k->exprs, 0, k->tasks));
     const char *const task_name[] = {"task"}, *weights;
     TJ_TRY(weights_code(k, &p, pitch, tj_number(k->exprs, blocks > 1 ? block_rows * pitch : 0),
@@ -368,6 +421,15 @@ static tj_status write_contraction(tj_kernel *k, const char *config)
                                     : 0},
         {"row", tj_format(k->arena, "%s + %s", tj_kernel_operand_name(k, r.access.base),
                           tj_c_expr(r.access.offset, axis_names))},
+        {"row_start", tj_format(k->arena, "%s + %s", tj_kernel_operand_name(k, r.access.base),
+                                tj_c_expr(row_start(&r), axis_names))},
+        {"tap_offset", has_interior(&p, &r)
+                           ? tj_c_expr(tj_minus(r.access.offset, row_start(&r)), axis_names)
+                           : "0"},
+        {"unrolled_taps", .number = p.extent[DEPTH]->high * rows * vectors <= MOST_UNROLLED
+                                            && r.run->high <= FEW_CHANNELS
+                                        ? 64
+                                        : 1},
         {"inside", bounds_code(k->arena, &r.access, r.tap, r.tap)},
         {"skips_checks", .number = has_interior(&p, &r)},
         {"interior", tj_format(k->arena, "%s & %s", first_tap, last_tap)},

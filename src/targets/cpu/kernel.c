@@ -154,20 +154,42 @@ tj_access tj_resolve_views(const tj_value *value, tj_dims index, int depth)
     return access;
 }
 
+/* Follows an anchor's own axes down to a slide. */
+static const tj_node *find_slide(const tj_node *anchor, tj_dims *index)
+{
+    if (anchor->op != &tj_op_contract && anchor->op != &tj_op_reduce)
+        return NULL;
+    const tj_node *node = anchor->in[0]->node;
+    for (int views = 0; views < 3 && (node->op == &tj_op_reshape || node->op == &tj_op_transpose);
+         views++)
+        node = node->in[0]->node;
+    if (node->op != &tj_op_slide)
+        return NULL;
+    *index = tj_axes_over(anchor->out->exprs, tj_shape(anchor->in[0]), 0);
+    for (const tj_node *view = anchor->in[0]->node; view != node; view = view->in[0]->node)
+        *index = tj_source_index(view, index);
+    return node;
+}
+
 const tj_node *tj_slide_under(const tj_node *anchor)
 {
-    const tj_node *slide = anchor->input_count ? anchor->in[0]->node : anchor;
-    if (slide->op == &tj_op_reshape)
-        slide = slide->in[0]->node;
-    if (slide->op != &tj_op_slide || (anchor->op != &tj_op_contract && anchor->op != &tj_op_reduce))
+    tj_dims index;
+    const tj_node *slide = find_slide(anchor, &index);
+    if (!slide || tj_rank(anchor->out) < index.count)
         return NULL;
     /* The anchor keeps the slide's leading axes, and sums or compares over exactly its windows. */
     int count = tj_rank(slide->in[0]) - 2;
-    tj_dims own = tj_dims_range(tj_shape(anchor->in[0]), 0, 1 + 2 * count),
-            slid = tj_dims_range(tj_shape(slide->out), 0, 1 + 2 * count);
+    for (int axis = 0; axis < 1 + 2 * count; axis++)
+        if (index.at[axis] != tj_axis(slide->out->exprs, axis, tj_dim(slide->out, axis)))
+            return NULL;
     unsigned leading = tj_attr_axes(anchor, "axes") & ((2U << 2 * count) - 1);
-    return tj_dims_equal(&own, &slid) && leading == ((1U << count) - 1) << (1 + count) ? slide
-                                                                                       : NULL;
+    return leading == ((1U << count) - 1) << (1 + count) ? slide : NULL;
+}
+
+tj_expr tj_slide_channel(const tj_node *anchor)
+{
+    tj_dims index = {0};
+    return find_slide(anchor, &index) ? index.at[index.count - 1] : NULL;
 }
 
 tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback)

@@ -16,6 +16,17 @@ typedef struct {
     tj_elem elem;
     const tj_blob *blob; /* null for an input */
 } tj_kernel_operand;
+typedef TJ_VEC(tj_kernel_operand) tj_kernel_operands;
+
+/* For chains of kernels: consecutive tasks make consecutive units of the result, each some rows. A
+ * row is made from the same row of `source`, or from the pixel's window under `slide`. */
+typedef struct {
+    int64_t rows, tasks; /* in a unit; 0 if the kernel does not work so */
+    int64_t row_floats;
+    const tj_value *source; /* null if none can come in bands */
+    int64_t source_floats;  /* in a row */
+    const tj_node *slide;
+} tj_units;
 
 typedef struct {
     tj_arena *arena;
@@ -23,14 +34,16 @@ typedef struct {
     const tj_isa *isa;
     const tj_node *call, *anchor; /* no anchor in a loop nest */
     const tj_value *result;
-    TJ_VEC(tj_kernel_operand) operands; /* passed after the result */
-    const char *sizes;                  /* declares the symbols' variables */
+    tj_kernel_operands operands; /* passed after the result */
+    const char *sizes;           /* declares the symbols' variables */
     bool can_fault;
+
     /* What a generator fills in. */
     const char *source;
     tj_expr tasks, scratch_floats; /* scratch is per thread */
     tj_expr work;                  /* cycles, roughly */
     tj_expr flops;
+    tj_units units;
 } tj_kernel;
 
 typedef struct {
@@ -48,6 +61,8 @@ const tj_node *tj_cpu_anchor(const tj_node *call);
 tj_kernel tj_kernel_for(const tj_node *call);
 /* The C name of a stored value. */
 const char *tj_kernel_operand_name(tj_kernel *kernel, const tj_value *value);
+/* Sets `units`, as far as the rest of the kernel allows. */
+void tj_kernel_offer_units(tj_kernel *kernel, tj_units units);
 /* Renders one of runtime/cpu/templates, adding the holes "name" and "operands". */
 void tj_kernel_render(tj_kernel *kernel, const char *name, const tj_hole *holes, int count);
 
@@ -81,6 +96,8 @@ unsigned tj_unsafe_axes(const tj_node *read_node);
 
 /* Windows: the slide that a contraction or a reduction covers, or null. */
 const tj_node *tj_slide_under(const tj_node *anchor);
+/* The image's channel, as an expression of the anchor's axes. */
+tj_expr tj_slide_channel(const tj_node *anchor);
 /* An entry of a slide's attribute, for the last two axes of position; `fallback` if it has none. */
 tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback);
 

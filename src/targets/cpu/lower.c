@@ -57,6 +57,40 @@ static tj_status precompute(tj_builder *b, tj_node *node)
     return tj_replace(b, node, constant);
 }
 
+/* The first axis of a large reduction over several, if too few come before it to share out. */
+static int axis_to_share(const tj_node *reduce)
+{
+    enum { LARGE = 16384, ENOUGH_ROWS = 4 };
+    const tj_value *x = reduce->in[0];
+    unsigned axes = tj_attr_axes(reduce, "axes");
+    if (__builtin_popcount(axes) < 2 || tj_is(x, &tj_op_slide) || x->type.elem.kind != TJ_F32
+        || tj_note(reduce, "stored"))
+        return -1;
+    int first = __builtin_ctz(axes);
+    tj_dims before = tj_dims_range(tj_shape(x), 0, first),
+            rest = tj_dims_range(tj_shape(x), first, TJ_MAX_RANK);
+    return tj_product(x->exprs, &before)->low < ENOUGH_ROWS && tj_dim(x, first)->high >= ENOUGH_ROWS
+                   && tj_estimate(tj_product(x->exprs, &rest)) >= LARGE
+               ? first
+               : -1;
+}
+
+static bool is_lone_reduction(const tj_node *reduce)
+{
+    return axis_to_share(reduce) >= 0;
+}
+
+static tj_status stage_reduction(tj_builder *b, tj_node *reduce)
+{
+    unsigned first = 1U << axis_to_share(reduce);
+    tj_value *rows =
+        tj_reduce(b, tj_fn_of(reduce), reduce->in[0], tj_attr_axes(reduce, "axes") & ~first);
+    for (int i = 0; i < reduce->notes.count; i++)
+        tj_annotate(rows->node, reduce->notes.at[i]);
+    tj_annotate(rows->node, TJ_INT("stored", 1));
+    return tj_replace(b, reduce, tj_reduce(b, tj_fn_of(reduce), rows, first));
+}
+
 static tj_role role_of(const tj_node *node)
 {
     if (node->op == &tj_op_write || has_own_kernel(node))
@@ -127,6 +161,9 @@ tj_status tj_cpu_register(tj_registry *registry)
          &tj_op_contract, is_plain_sum, tj_expand},
         {"precompute", "Computes what depends only on constants, even if it grows.",
          .match = can_precompute, .transform = precompute},
+        {"stage-reductions",
+         "Reduces each row of a large image first, so that threads can share it.", &tj_op_reduce,
+         is_lone_reduction, stage_reduction},
         {"group", "Groups atoms into kernels.", .transform_graph = group},
         {"tune", "Chooses configs by measuring, or from a tuning file, if asked to.",
          .transform_graph = tune},
@@ -137,7 +174,7 @@ tj_status tj_cpu_register(tj_registry *registry)
         {"atoms", "Operators to atoms, products and attention.",
          TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
                   "simplify-arithmetic", "cpu:precompute", "cpu:expand-sums",
-                  "common-subexpressions")},
+                  "cpu:stage-reductions", "common-subexpressions")},
         {"regroup", "Operators to kernels, with no other rewrites.", TJ_NAMES("cpu:group"),
          .required = TJ_NAMES("cpu:atoms")},
         {"compile", "Everything before code is written.", TJ_NAMES("cpu:tune", "cpu:configure"),

@@ -137,13 +137,15 @@ static double weight_bytes(const tj_module *module)
 
 double tj_cpu_stream_cycles(const tj_module *module, double bytes)
 {
-    enum { SHARED_CACHE = 8 << 20, FROM_CACHE = 28, FROM_MEMORY = 10 };
-    return bytes / (weight_bytes(module) < SHARED_CACHE ? FROM_CACHE : FROM_MEMORY);
+    enum { SHARED_CACHE = 8 << 20, FROM_CACHE = 28, FROM_MEMORY = 8, CORES_TO_SATURATE = 4 };
+    if (weight_bytes(module) < SHARED_CACHE)
+        return bytes / FROM_CACHE;
+    return bytes / FROM_MEMORY * fmax(1, (double)tj_cpu_threads(module) / CORES_TO_SATURATE);
 }
 
 double tj_cpu_overlapped(double computing, double streaming)
 {
- return fmax(computing, streaming) + 0.2 * fmin(computing, streaming);
+    return fmax(computing, streaming) + 0.2 * fmin(computing, streaming);
 }
 
 bool tj_cpu_streams_weights(const tj_module *module)

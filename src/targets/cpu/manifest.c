@@ -1,6 +1,7 @@
 /* The cpu target's part of manifest.json. */
 #include <string.h>
 
+#include "base/json.h"
 #include "ir/view.h"
 #include "targets/cpu/program.h"
 
@@ -58,16 +59,15 @@ static tj_origin origin_of(const tj_value *value, const tj_value **holder)
     return value->origin;
 }
 
-static json_t *kernel_json(const tj_program *p, int number)
+static json_t *kernel_json(const tj_program *p, const tj_function *launch)
 {
-    const tj_launch *launch = &p->launches.at[number];
     const tj_node *call = launch->kernel.call;
     const tj_value *holder;
     tj_origin origin = call->graph == p->graph ? origin_of(call->out, &holder)
                                                : (holder = call->out, (tj_origin){0});
     json_t *kernel = json_pack(
         "{ss so so so ss ss sI ss ss so so}", "name",
-        tj_format(p->arena, "%s_kernel_%d", p->name, launch->function), "jets",
+        tj_format(p->arena, "%s_kernel_%d", p->name, launch->number), "jets",
         notes_json(p->arena, call, "jet"), "near_misses", notes_json(p->arena, call, "near_miss"),
         "layers", notes_json(p->arena, call, NULL), "generator",
         tj_note(call, tj_note(call, "split_by") ? "split_by" : "generator")->text, "config",
@@ -78,6 +78,43 @@ static json_t *kernel_json(const tj_program *p, int number)
     if (tj_note(call, "candidates"))
         json_object_set_new(kernel, "candidates",
                             json_loads(tj_note(call, "candidates")->text, 0, NULL));
+    return kernel;
+}
+
+static bool holds(const json_t *list, const json_t *item)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_array_get(list, i), item))
+            return true;
+    return false;
+}
+
+/* A chain is one kernel, whose lists are those of all its parts. */
+static json_t *chain_json(const tj_program *p, const tj_function *chain)
+{
+    static const char *const lists[] = {"jets", "near_misses", "layers", "candidates"};
+    json_t *kernel = kernel_json(p, chain), *parts = json_array();
+    tj_strings configs = {0};
+    for (int i = 0; i < chain->part_count; i++) {
+        json_t *part = kernel_json(p, &chain->parts[i]);
+        TJ_PUSH(p->arena, configs,
+                tj_format(p->arena, "%s(%s)", tj_json_text(part, "generator"),
+                          tj_json_text(part, "config")));
+        json_array_append_new(parts, part);
+    }
+    for (int n = 0; n < TJ_COUNT(lists) && json_object_get(kernel, lists[n]); n++) {
+        json_t *all = json_array();
+        for (int i = 0; i < chain->part_count; i++) {
+            const json_t *own = json_object_get(json_array_get(parts, (size_t)i), lists[n]);
+            for (size_t k = 0; k < json_array_size(own); k++)
+                if (!holds(all, json_array_get(own, k)))
+                    json_array_append(all, json_array_get(own, k));
+        }
+        json_object_set_new(kernel, lists[n], all);
+    }
+    json_object_set_new(kernel, "generator", json_string("bands"));
+    json_object_set_new(kernel, "config", json_string(tj_join(p->arena, &configs, " ")));
+    json_object_set_new(kernel, "parts", parts);
     return kernel;
 }
 
@@ -95,7 +132,8 @@ json_t *tj_cpu_manifest(const tj_program *p)
         json_array_append_new(
             outputs, tensor_json(p->arena, tj_output_name(graph, i), graph->output->in[i]));
     for (int i = 0; i < p->launches.count; i++)
-        json_array_append_new(kernels, kernel_json(p, i));
+        json_array_append_new(
+            kernels, (p->launches.at[i].parts ? chain_json : kernel_json)(p, &p->launches.at[i]));
     json_t *memory =
         json_pack("{sI so so}", "weights", (json_int_t)p->weights_size, "workspace",
                   p->symbols.count ? json_null() : json_integer(p->memory.size), "live",

@@ -92,10 +92,31 @@ static void estimate_work(tj_kernel *kernel, bool is_by_lane)
     kernel->work = tj_over_int(steps, is_by_lane ? 2 : kernel->isa->lanes);
 }
 
+/* Maps, and reductions within a task, of an input that has the result's shape. */
+static void offer_units(tj_kernel *kernel, nesting n)
+{
+    tj_dims row = tj_dims_range(tj_shape(kernel->result), n.tasks_end, TJ_MAX_RANK);
+    const tj_graph *region = kernel->call->regions[0];
+    if (n.splits_row || !tj_dims_static(&row) || tj_product(kernel->exprs, &row)->number == 0)
+        return;
+    bool is_local = region->inputs.count
+                    && tj_dims_equal(tj_shape(region->inputs.at[0]), tj_shape(kernel->result));
+    TJ_EACH_NODE(node, region)
+        is_local &=
+            node->op == &tj_op_reduce
+                ? !(tj_attr_axes(node, "axes") & ((1U << n.tasks_end) - 1))
+                : node->op->atom == TJ_ATOM_MAP || !node->input_count || !node->output_count;
+    int64_t floats = tj_product(kernel->exprs, &row)->number;
+    tj_kernel_offer_units(kernel,
+                          (tj_units){1, 1, floats, is_local ? region->inputs.at[0] : NULL, floats});
+}
+
 static tj_status write_nest(tj_kernel *kernel, const char *config)
 {
     (void)config;
-    tj_emitter *e = write_loops(kernel, choose_nesting(kernel));
+    nesting n = choose_nesting(kernel);
+    tj_emitter *e = write_loops(kernel, n);
+    offer_units(kernel, n);
     estimate_work(kernel, e->lane_loops || kernel->result->type.elem.kind != TJ_F32);
     tj_kernel_render(kernel, "nest", &(tj_hole){"body", tj_take_code(e)}, 1);
     return TJ_OK;

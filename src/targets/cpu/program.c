@@ -109,7 +109,18 @@ static void write_copy(writer *w, frame *f, place to, place from, const tj_value
              tj_c_expr(bytes_of(value), NULL));
 }
 
-static tj_status write_kernel(writer *w, const tj_node *call, tj_launch *launch)
+static void number_function(writer *w, tj_function *function)
+{
+    const char *source = function->kernel.source;
+    int **number = (int **)tj_table_slot(w->arena, &w->functions, source, strlen(source));
+    if (!*number) {
+        *number = tj_copy(w->arena, &w->program->functions.count, sizeof(int));
+        TJ_PUSH(w->arena, w->program->functions, source);
+    }
+    function->number = **number;
+}
+
+static tj_status write_kernel(writer *w, const tj_node *call, tj_function *function)
 {
     const tj_generator *const *generator = tj_cpu_generators;
     const tj_attr *name = tj_note(call, "generator");
@@ -117,21 +128,22 @@ static tj_status write_kernel(writer *w, const tj_node *call, tj_launch *launch)
         generator++;
     if (!*generator)
         return tj_fail(w->arena, "a kernel has no generator");
-    launch->kernel = tj_kernel_for(call);
-    launch->kernel.sizes = tj_declare_sizes(w->program, "call->sizes");
+    *function = (tj_function){tj_kernel_for(call)};
+    function->kernel.sizes = tj_declare_sizes(w->program, "call->sizes");
     TJ_TRY(((const tj_cpu_generator *)*generator)
-               ->write(&launch->kernel, tj_note(call, "config")->text));
-    const char *source = launch->kernel.source;
-    int **function = (int **)tj_table_slot(w->arena, &w->functions, source, strlen(source));
-    if (!*function) {
-        *function = tj_copy(w->arena, &w->program->functions.count, sizeof(int));
-        TJ_PUSH(w->arena, w->program->functions, source);
-    }
-    launch->function = **function;
+               ->write(&function->kernel, tj_note(call, "config")->text));
+    number_function(w, function);
     return TJ_OK;
 }
 
-static const tj_value *argument_for(const tj_node *call, const tj_value *input)
+const char *tj_function_prototype(const tj_program *program, int number)
+{
+    return tj_format(program->arena,
+                     "__attribute__((visibility(\"hidden\"))) rt_kernel %s_kernel_%d;\n",
+                     program->name, number);
+}
+
+const tj_value *tj_call_argument(const tj_node *call, const tj_value *input)
 {
     int i = 0;
     while (call->regions[0]->inputs.at[i] != input)
@@ -147,26 +159,28 @@ static const char *faulting_layer(const tj_node *call)
     return call->layer ? call->layer : "gather";
 }
 
-static tj_status write_launch(writer *w, frame *f, const tj_node *call)
+static void write_launch(writer *w, frame *f, tj_function launch)
 {
     tj_program *p = w->program;
-    tj_launch launch;
-    TJ_TRY_IN(write_kernel(w, call, &launch), "node \"%s\"", call->layer ? call->layer : "");
     const tj_kernel *k = &launch.kernel;
+    const tj_node *call = k->call;
+    w->step++;
     tj_strings operands = {0};
     TJ_PUSH(w->arena, operands, place_of(w, f, call->out).address);
     for (const tj_kernel_operand *operand = k->operands.at;
          operand < k->operands.at + k->operands.count; operand++)
         TJ_PUSH(w->arena, operands,
                 (operand->blob ? weights_place(w, operand->blob)
-                               : place_of(w, f, argument_for(call, operand->value)))
+                               : place_of(w, f,
+                                          tj_call_argument(operand->value->node->graph->owner,
+                                                           operand->value)))
                     .address);
 
-    int threads = k->tasks->high > 1 && k->work->high >= RT_PARALLEL_WORK
+    int threads = k->tasks->high > 1 && k->work->high * RT_SPREAD_GAIN >= RT_PARALLEL_WORK
                       ? tj_cpu_threads(p->graph->module)
                       : 1;
     tj_expr scratch = tj_scaled(tj_ceil_over(k->scratch_floats, 32), 128);
-    if (threads > 1) {
+    if (threads > 1 && k->work->high >= RT_PARALLEL_WORK) {
         tj_expr is_shared =
             tj_least(tj_over_int(k->work, RT_PARALLEL_WORK), tj_number(k->exprs, 1));
         TJ_PUSH(w->arena, p->shared_work,
@@ -174,7 +188,7 @@ static tj_status write_launch(writer *w, frame *f, const tj_node *call)
     }
     tj_print(&f->code,
              "rt_launch(run, %d, %s_kernel_%d, (void *const[]){%s},\n    %s, %s, %s, %s);\n",
-             p->launches.count, p->name, launch.function, tj_join(w->arena, &operands, ", "),
+             p->launches.count, p->name, launch.number, tj_join(w->arena, &operands, ", "),
              tj_c_expr(k->tasks, NULL), threads > 1 ? tj_c_expr(k->work, NULL) : "0",
              tj_equals(scratch, 0) ? "work" : new_buffer(w, tj_scaled(scratch, threads)).address,
              tj_c_expr(scratch, NULL));
@@ -183,6 +197,25 @@ static tj_status write_launch(writer *w, frame *f, const tj_node *call)
                  error_code(w, tj_format(w->arena, "node \"%s\": an index is out of range",
                                          faulting_layer(call))));
     TJ_PUSH(w->arena, p->launches, launch);
+}
+
+/* Kernels with no control flow between them. */
+static tj_status write_calls(writer *w, frame *f, tj_nodes *calls)
+{
+    tj_function *functions = TJ_NEW(w->arena, tj_function, calls->count);
+    for (int i = 0; i < calls->count; i++)
+        TJ_TRY_IN(write_kernel(w, calls->at[i], &functions[i]), "node \"%s\"",
+                  calls->at[i]->layer ? calls->at[i]->layer : "");
+    const bool *continues = tj_find_chains(w->arena, functions, calls->count);
+    for (int i = 0, length; i < calls->count; i += length) {
+        for (length = 1; !tj_setting(f->graph->module, "apart") && continues[i + length - 1];)
+            length++;
+        tj_function launch =
+            length > 1 ? tj_chain_function(w->program, &functions[i], length) : functions[i];
+        number_function(w, &launch);
+        write_launch(w, f, launch);
+    }
+    calls->count = 0;
     return TJ_OK;
 }
 
@@ -259,8 +292,7 @@ static tj_status write_loop(writer *w, frame *f, const tj_node *node, const plac
 static tj_status write_node(writer *w, frame *f, const tj_node *node)
 {
     w->step++;
-    if (node->op == &tj_op_call)
-        return write_launch(w, f, node);
+
     place *in = TJ_NEW(w->arena, place, node->input_count),
           *out = TJ_NEW(w->arena, place, node->output_count);
     for (int i = 0; i < node->input_count; i++)
@@ -288,9 +320,15 @@ static tj_status write_graph(writer *w, const tj_graph *graph, const place *in, 
         f.places[graph->inputs.at[i]->id] = in[i];
     for (int i = 0; i < graph->output->input_count; i++)
         f.places[base_of(graph->output->in[i])->id] = out[i];
-    for (const tj_node *node = graph->first; node != graph->output; node = node->next)
-        if (node->op->region_count || tj_has_effect(node))
-            TJ_TRY(write_node(w, &f, node));
+    tj_nodes calls = {0};
+    TJ_EACH_NODE(node, graph) {
+        if (node->op == &tj_op_call) {
+            TJ_PUSH(w->arena, calls, node);
+        } else if (node->op->region_count || tj_has_effect(node)) {
+            TJ_TRY(write_calls(w, &f, &calls));
+            TJ_TRY(node == graph->output ? TJ_OK : write_node(w, &f, node));
+        }
+    }
     *code = tj_string(&f.code);
     return TJ_OK;
 }

@@ -1,4 +1,5 @@
-/* The generator for depthwise convolution and pooling: windows over each channel on its own. */
+/* The generator for depthwise convolution and pooling: windows over each channel on its own, or
+ * over each small group of channels. */
 #include <math.h>
 
 #include "codegen/c_text.h"
@@ -13,6 +14,28 @@ static int64_t span_of(const tj_node *slide, int64_t strip)
     int64_t taps = tj_slide_attr(slide, "window", 1, 1)->number;
     return (strip - 1) * tj_slide_attr(slide, "strides", 1, 1)->number
            + (taps - 1) * tj_slide_attr(slide, "dilations", 1, 1)->number + 1;
+}
+
+/* The last axes are [input in group, group, output in group]. A vector must hold whole groups, each
+ * with as many outputs as inputs. */
+static bool has_small_groups(const tj_node *contract, tj_expr channels)
+{
+    const tj_value *x = contract->in[0], *w = contract->in[1];
+    tj_expr size = tj_dim(x, -3), groups = tj_dim(x, -2);
+    tj_dims axes = tj_axes_over(x->exprs, tj_shape(x), 0);
+    int last = axes.count - 1;
+    return tj_is_number(size) && size->number > 0
+           && tj_cpu_isa(contract->graph->module)->lanes % size->number == 0
+           && tj_dim(w, -3) == size && tj_dim(w, -1) == size && tj_equals(tj_dim(x, -1), 1)
+           && !tj_equals(groups, 1) && tj_attr_axes(contract, "axes") >> (last - 2) == 1
+           && tj_times(groups, size) == channels
+           && tj_slide_channel(contract)
+                  == tj_plus(tj_times(axes.at[last - 1], size), axes.at[last - 2]);
+}
+
+static int64_t group_size(const tj_node *anchor)
+{
+    return anchor->op == &tj_op_contract ? tj_dim(anchor->out, -1)->number : 1;
 }
 
 bool tj_cpu_is_window(const tj_node *node)
@@ -35,9 +58,7 @@ bool tj_cpu_is_window(const tj_node *node)
     for (int axis = 0; axis < tj_rank(slide->in[0]) - 1; axis++)
         if (!tj_equals(tj_dim(node->in[1], axis), 1))
             return false;
-    return tj_rank(node->out) == taps_end + 3 && tj_dim(node->out, -2) == channels
-           && tj_equals(tj_dim(node->out, -1), 1) && tj_dim(node->in[0], -2) == channels
-           && tj_equals(tj_dim(node->in[1], -3), 1);
+    return tj_rank(node->out) == taps_end + 3 && has_small_groups(node, channels);
 }
 
 static bool supports(const tj_generator *self, const tj_node *call)
@@ -76,16 +97,17 @@ static tj_dims pixel(bool is_flat, tj_expr image, tj_expr y, tj_expr x)
 }
 
 /* An index in the anchor's operands or result. */
-static tj_dims full_index(const tj_node *anchor, tj_dims at, tj_expr tap_y, tj_expr tap_x,
-                          tj_expr channel)
+static tj_dims full_index(const tj_node *anchor, tj_dims at, const tj_expr *tap, tj_expr channel)
 {
-    tj_expr zero = tj_number(channel->pool, 0);
     if (at.count > 2)
-        tj_dims_push(&at, tap_y);
-    tj_dims_push(&at, tap_x);
-    for (int channel_axis = at.count + (anchor->op == &tj_op_contract);
-         at.count < tj_rank(anchor->out);)
-        tj_dims_push(&at, at.count == channel_axis ? channel : zero);
+        tj_dims_push(&at, tap[0]);
+    tj_dims_push(&at, tap[1]);
+    if (anchor->op == &tj_op_contract) {
+        tj_dims_push(&at, tap[2]);
+        tj_dims_push(&at, tj_over_int(channel, group_size(anchor)));
+        channel = tj_modulo(channel, tj_dim(anchor->out, -1));
+    }
+    tj_dims_push(&at, channel);
     return at;
 }
 
@@ -106,21 +128,28 @@ static tj_status write_window(tj_kernel *k, const char *config)
             tap_y = tj_variable(e, "tap_y", taps_y);
     tj_dims source = pixel(is_flat, image, in_y, tj_variable(e, "in_x", tj_dim(x, -2)));
     tj_dims_push(&source, c);
-    const char *input = tj_vector_code(e, "const vf input =", x, source), *weight = "";
+    const char *input = tj_vector_code(e, "vf input =", x, source), *weight = "";
     if (has_weights) {
-        tj_dims tap = full_index(anchor, pixel(is_flat, zero, zero, zero), tap_y,
-                                 tj_variable(e, "tap_x", taps_x), c);
+        tj_expr tap_x = tj_variable(e, "tap_x", taps_x),
+                member = tj_variable(e, "member", tj_dim(anchor->out, -1));
+        tj_dims tap = full_index(anchor, pixel(is_flat, zero, zero, zero),
+                                 (tj_expr[]){tap_y, tap_x, member}, c);
         weight = tj_vector_code(e, "weights[tap_x] =", anchor->in[1],
                                 tj_broadcast_index(anchor->in[1], &tap));
     }
-    const char *epilogue = tj_epilogue_code(
-        e, full_index(anchor, pixel(is_flat, image, y, tj_variable(e, "x", width)), zero, zero, c));
+    const char *epilogue =
+        tj_epilogue_code(e, full_index(anchor, pixel(is_flat, image, y, tj_variable(e, "x", width)),
+                                       (tj_expr[]){zero, zero, zero}, c));
 
     tj_fn fn = has_weights ? TJ_ADD : tj_fn_of(anchor);
     k->tasks = tj_times(tj_dim(x, 0), height);
-    k->flops = tj_scaled(tj_count(slide->out), 1 + has_weights);
-    k->work = tj_over_int(tj_count(slide->out), k->isa->lanes);
+    if (tj_is_number(width) && tj_is_number(channels) && width->number > 0)
+        tj_kernel_offer_units(k, (tj_units){width->number, 1, channels->number, .slide = slide});
+    k->flops = tj_scaled(tj_count(slide->out), has_weights ? 2 * group_size(anchor) : 1);
+    k->work = tj_over_int(tj_scaled(tj_count(slide->out), 1 + group_size(anchor)),
+                          2 * (int64_t)k->isa->lanes);
     const tj_hole holes[] = {
+        {"group", .number = group_size(anchor)},
         {"strip", .number = tj_config_value(config, "strip")},
         tj_size_hole("height", height),
         tj_size_hole("width", width),

@@ -22,9 +22,9 @@ bool tj_cpu_suits_winograd(const tj_node *contract)
     tj_expr inputs = tj_dim(slide->out, -1), outputs = tj_dim(w, -1), one = tj_number(w->exprs, 1),
             three = tj_number(w->exprs, 3);
     return tj_dims_equal(tj_shape(w), &TJ_DIMS(one, one, one, three, three, inputs, one, outputs))
-           && w->blob && tj_dim(contract->in[0], 5) == inputs
+           && w->blob && tj_slide_channel(contract) == tj_axis(w->exprs, 5, inputs)
            && tj_equals(tj_dim(contract->out, 5), 1) && tj_attr_float(slide, "fill") == 0
-           && inputs->number >= MIN_CHANNELS && outputs->number >= MIN_CHANNELS && tj_is_finite(w);
+           && inputs->number >= MIN_CHANNELS && outputs->number > 1 && tj_is_finite(w);
 }
 
 static bool supports(const tj_generator *self, const tj_node *call)
@@ -38,6 +38,16 @@ static tj_dims patch_grid(const tj_node *contract, int64_t size)
     const tj_value *y = contract->out;
     return TJ_DIMS(tj_dim(y, 0), tj_ceil_over(tj_dim(y, 1), size),
                    tj_ceil_over(tj_dim(y, 2), size));
+}
+
+/* Whether blocks of patches add up to whole lines of the result, which lets it join a chain. */
+static bool fills_lines(const tj_node *contract, int size, int64_t block)
+{
+    tj_dims grid = patch_grid(contract, size);
+    const tj_value *y = contract->out;
+    return tj_is_number(grid.at[1]) && tj_is_number(grid.at[2])
+           && (block % grid.at[2]->number == 0 || grid.at[2]->number % block == 0)
+           && (tj_equals(grid.at[0], 1) || tj_dim(y, 1)->number % size == 0);
 }
 
 static double cycles_for(const tj_kernel *k, int size, tj_tile tile, double block)
@@ -61,7 +71,8 @@ static double cycles_for(const tj_kernel *k, int size, tj_tile tile, double bloc
         + (blocks - 1) * weights / (weights + scratch < k->isa->cache_bytes / 2.0 ? 48 : 24);
     double transforms = 4 * points * tj_typical(patches)
                         * (inputs * fmax(1, threads / blocks) + panels * pitch) / k->isa->lanes;
-    double crowding = 1 + 0.15 * scratch / k->isa->cache_bytes;
+    double crowding = (fills_lines(k->anchor, size, (int64_t)block) ? 1 : 1.03)
+                      + 0.15 * scratch / k->isa->cache_bytes;
     return (tj_cpu_overlapped(products, streaming) + transforms) * crowding
            * tj_cpu_imbalance(module, blocks * panels);
 }
@@ -141,6 +152,11 @@ static tj_status write_winograd(tj_kernel *k, const char *config)
     tj_dims patch = tj_unflatten(&grid, tj_variable(out, "patch", patches));
 
     k->tasks = tj_scaled(tj_ceil_over(patches, block), panels);
+    int64_t across = grid.at[2]->number;
+    if (fills_lines(k->anchor, size, block))
+        tj_kernel_offer_units(
+            k, (tj_units){tj_ceil_div(block, across) * size * tj_dim(y, 2)->number,
+                          tj_ceil_div(across, block) * panels, outputs->number, .slide = slide});
     k->scratch_floats =
         tj_number(k->exprs, points * (block * (padded_inputs + pitch) + 2 * (int64_t)lanes));
     k->flops = tj_scaled(tj_count(y), 18 * inputs->number);
