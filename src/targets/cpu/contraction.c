@@ -19,6 +19,8 @@ enum {
     /* Rows at a fixed distance share one address register; others need one each. */
     MAX_EVEN_ROWS = 14,
     MAX_POINTERS = 10,
+TASK_CYCLES = 40,
+FIRST_CACHE = 32768, /* a larger panel comes from the second level for each tile */
     CHEAP_EPILOGUE = 8, /* maps; a longer one loops over the rows, to keep code small */
 };
 
@@ -179,17 +181,19 @@ static bool supports(const tj_generator *self, const tj_node *call)
 
 /* Threads split whichever is larger: the weights, so that each is fetched once, or the rows, so
  * that each thread keeps its part of the data from one kernel to the next. */
-static bool splits_columns(const product *p)
+static bool splits_columns(const tj_module *module, const product *p)
 {
+ enum { FEW_ROWS = 16 };
     double rows = tj_typical(p->extent[ROWS]), depth = tj_typical(p->extent[DEPTH]),
            columns = tj_typical(p->extent[COLUMNS]);
-    return depth * columns > rows * (depth + columns);
+    bool are_cheap = 4 * depth * columns < tj_cpu_isa(module)->cache_bytes * 0.75 && rows > FEW_ROWS * tj_cpu_threads(module);
+ return depth * columns > rows * (depth + columns) && !are_cheap;
 }
 
 /* Small weights stay in the cache while a few rows pass them; large ones are passed by many. */
 static int64_t task_rows(const tj_module *module, const product *p, tj_tile tile, bool by_columns)
 {
-    enum { MOST_ROWS = 256, FEW_ROWS = 48, TASKS_PER_THREAD = 8 };
+    enum { MOST_ROWS = 256, FEW_ROWS = 48, TASKS_PER_THREAD = 4 };
     int threads = by_columns ? 1 : tj_cpu_threads(module);
     double rows = by_columns && !tj_is_number(p->extent[ROWS]) ? MOST_ROWS
                                                                : tj_typical(p->extent[ROWS]),
@@ -234,11 +238,14 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
             batches * tj_cpu_product_cycles(k.isa, tile, p.extent[ROWS], p.extent[COLUMNS], depth);
         cycles +=
             is_even ? 0 : batches * panels * tj_typical(p.extent[ROWS]) * tj_typical(r.taps) / 2;
+        cycles += batches * panels * ceil(tj_typical(p.extent[ROWS]) / (double)rows) * TASK_CYCLES;
+        if (4 * depth * tile.vectors * k.isa->lanes > FIRST_CACHE)
+            cycles *= 1 + 0.03 * tile.vectors / tile.rows;
         if (tj_cpu_streams_weights(module))
-            cycles = tj_cpu_overlapped(
+ cycles = tj_cpu_overlapped(
                 cycles,
                 tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes));
-        cycles *= by_columns == splits_columns(&p) ? 1 : 1.1;
+        cycles *= by_columns == splits_columns(module, &p) ? 1 : 1.1;
         if (cycles > RT_PARALLEL_WORK)
             cycles *= imbalance(module, &p, (double)rows, batches * panels);
         TJ_PUSH(k.arena, *configs,
