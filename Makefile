@@ -8,7 +8,7 @@ PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 
-.PHONY: all demo test test-tools lint-tools clean
+.PHONY: all demo test bench test-tools lint-tools clean
 .NOTPARALLEL:
 
 all:
@@ -27,6 +27,14 @@ test: test-tools
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(VENV_PYTHON)" -m pytest -q
+
+bench: test-tools
+	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
+		openvino torch torchvision transformers onnxscript
+	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
+	cmake --build build
+	"$(VENV_PYTHON)" bench/zoo.py build/zoo
+	PYTHONPATH=python "$(VENV_PYTHON)" bench/compare.py build/zoo
 
 test-tools:
 	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
