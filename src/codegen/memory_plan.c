@@ -65,17 +65,34 @@ static int64_t place_in_order(tj_arena *arena, const tj_memory_plan *plan,
     return top;
 }
 
+static bool live_together(const tj_buffer *a, const tj_buffer *b)
+{
+    return a->first_step <= b->last_step && b->first_step <= a->last_step;
+}
+
+/* A buffer that lies beneath the one just above it needs no entry of its own. */
+static void record_beneath(tj_arena *arena, tj_buffer *buffers, int upper,
+                           const indices *neighbours, ranked *lower)
+{
+    int count = 0;
+    for (int k = 0; k < neighbours->count; k++)
+        if (buffers[neighbours->at[k]].offset < buffers[upper].offset)
+            lower[count++] =
+                (ranked){-(double)buffers[neighbours->at[k]].offset, neighbours->at[k]};
+    qsort(lower, (size_t)count, sizeof *lower, by_key);
+    for (int k = 0; k < count; k++)
+        if (!k || !live_together(&buffers[lower[k].buffer], &buffers[lower[k - 1].buffer]))
+            TJ_PUSH(arena, buffers[upper].beneath, lower[k].buffer);
+}
+
 static void record_stacking(tj_arena *arena, tj_memory_plan *plan, const indices *neighbours,
                             ranked *order)
 {
     plan->bottom_up = TJ_NEW(arena, int, plan->buffers.count);
-    for (int i = 0; i < plan->buffers.count; i++) {
-        tj_buffer *buffer = &plan->buffers.at[i];
-        order[i] = (ranked){(double)buffer->offset, i};
-        for (int k = 0; k < neighbours[i].count; k++)
-            if (plan->buffers.at[neighbours[i].at[k]].offset < buffer->offset)
-                TJ_PUSH(arena, buffer->beneath, neighbours[i].at[k]);
-    }
+    for (int i = 0; i < plan->buffers.count; i++)
+        record_beneath(arena, plan->buffers.at, i, &neighbours[i], order);
+    for (int i = 0; i < plan->buffers.count; i++)
+        order[i] = (ranked){(double)plan->buffers.at[i].offset, i};
     qsort(order, (size_t)plan->buffers.count, sizeof *order, by_key);
     for (int i = 0; i < plan->buffers.count; i++)
         plan->bottom_up[i] = order[i].buffer;

@@ -11,6 +11,8 @@
 
 enum {
     MAX_MEMBERS = 96,
+    MAX_PARTS = 64,
+    PARTS_IN_BUNDLE = 16,
     MAX_VARIABLES = 19, /* an emitter may make three loops of each */
     MAX_ACCESSES = 4,
     MAX_VIEW_DEPTH = 8,
@@ -333,8 +335,51 @@ static tj_status separate_results(tj_graph *graph)
     return TJ_OK;
 }
 
+/* Joins a few parts as soon as the last of them exists. Marks stay in the order of the nodes. */
+static tj_value *bundle(tj_builder *b, tj_value *const *parts, int count, int axis)
+{
+    tj_node *last = parts[0]->node;
+    for (int i = 1; i < count; i++)
+        last = parts[i]->node->mark > last->mark ? parts[i]->node : last;
+    b->before = last->next;
+    while (b->before->op == &tj_op_input || b->before->mark == last->mark)
+        b->before = b->before->next;
+    tj_value *joined = tj_concat(b, parts, count, axis);
+    if (!b->status) {
+        joined->node->mark = joined->node->previous->mark;
+        tj_annotate(joined->node, TJ_INT("stored", 1));
+    }
+    return joined;
+}
+
+/* A kernel tests each element against every part, and keeps them all alive until it runs. */
+static tj_status split_wide_concats(tj_graph *graph)
+{
+    tj_nodes wide = {0};
+    int position = 0;
+    TJ_EACH_NODE(node, graph) {
+        node->mark = position++;
+        if (node->op == &tj_op_concat && node->input_count > MAX_PARTS)
+            TJ_PUSH(graph->module->arena, wide, node);
+    }
+    for (int n = 0; n < wide.count; n++) {
+        tj_node *concat = wide.at[n];
+        tj_builder b = tj_builder_at(concat);
+        b.verbatim = true;
+        int axis = tj_attr_axis(concat, "axis"), count = concat->input_count;
+        tj_value **parts = tj_copy(b.arena, concat->in, (size_t)count * sizeof(tj_value *));
+        for (; count > 1 && !b.status; count = (int)tj_ceil_div(count, PARTS_IN_BUNDLE))
+            for (int i = 0; i < count; i += PARTS_IN_BUNDLE)
+                parts[i / PARTS_IN_BUNDLE] =
+                    bundle(&b, parts + i, (int)tj_min(count - i, PARTS_IN_BUNDLE), axis);
+        TJ_TRY(tj_replace(&b, concat, parts[0]));
+    }
+    return TJ_OK;
+}
+
 tj_status tj_group_kernels(tj_graph *graph, const tj_fusion_rules *rules)
 {
+    TJ_TRY(split_wide_concats(graph));
     TJ_TRY(separate_results(graph));
     tj_arena *arena = graph->module->arena;
     grouper gr = {arena, rules, TJ_NEW(arena, placement, graph->value_count)};

@@ -366,3 +366,36 @@ def test_small_model_takes_any_batch_by_tiles():
     for batch in (0, 1, 2, 47, 1001, 100_003):
         feeds = {"x0": g.normal(batch, 16)}
         np.testing.assert_allclose(model.run(feeds)[0], peer.run(None, feeds)[0], 1e-4)
+
+
+@pytest.mark.parametrize("cpu", runnable_sets())
+def test_open_columns_that_fill_vectors_but_not_panels(cpu):
+    g = Graph(open_sizes=True)
+    for rows, groups in ((17, 32), (5, 1), (40, 3), (2, 7)):
+        y = g.op("MatMul", g.normal(rows, 6), g.input(g.normal(groups, 16, 6, 1), 3))
+        g.output(g.op("Relu", y))
+        flat = g.op("Reshape", g.input(g.normal(6, groups, 16), 1), [6, -1])
+        g.output(g.op("MatMul", g.normal(rows, 6), flat))
+    g.check(cpu=cpu)
+
+
+@pytest.mark.parametrize("open_sizes", [False, True])
+def test_long_signals_are_shared_by_segments(open_sizes):
+    g = Graph(open_sizes=open_sizes)
+    for length in (3, 64, 1001, 20_011):
+        x = g.input(g.normal(1, 24, length), 2)
+        y = g.op("Conv", x, g.normal(24, 1, 5), group=24, pads=[4, 0])
+        g.output(g.op("MaxPool", y, kernel_shape=[3], strides=[2]))
+    g.check(threads=3)
+
+
+@pytest.mark.parametrize("open_sizes", [False, True])
+def test_wide_concat_of_many_kernels(open_sizes):
+    """The parts are joined as they appear, so few of them are alive together."""
+    g = Graph(open_sizes=open_sizes)
+    x = g.input(g.normal(3, 16), 0)
+    parts = [g.op("MatMul", x, g.normal(16, g.pick(5, 16))) for _ in range(300)]
+    wide = g.op("Concat", x, *parts, g.input(g.normal(3, 2), 0), parts[7], axis=1)
+    g.output(wide)
+    g.output(g.op("Concat", *[g.pick(x, wide, parts[0]) for _ in range(70)], axis=1))
+    assert len(g.check().explain()["kernels"]) > 300

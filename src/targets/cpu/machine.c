@@ -68,7 +68,6 @@ const tj_isa *tj_cpu_isa(const tj_module *module)
 
 int tj_cpu_threads(const tj_module *module)
 {
-
     return tj_setting(module, "threads")
                ? (int)tj_min(tj_max(tj_setting(module, "threads")->i, 1), RT_MAX_THREADS)
                : 1;

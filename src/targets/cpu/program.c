@@ -183,8 +183,8 @@ static void write_launch(writer *w, frame *f, tj_function launch)
     if (threads > 1 && k->work->high >= RT_PARALLEL_WORK) {
         tj_expr is_shared =
             tj_least(tj_over_int(k->work, RT_PARALLEL_WORK), tj_number(k->exprs, 1));
-        TJ_PUSH(w->arena, p->shared_work,
-                tj_c_expr(tj_times(w->repeats, tj_times(is_shared, k->work)), NULL));
+        p->shared_work =
+            tj_plus(p->shared_work, tj_times(w->repeats, tj_times(is_shared, k->work)));
     }
     tj_print(&f->code,
              "rt_launch(run, %d, %s_kernel_%d, (void *const[]){%s},\n    %s, %s, %s, %s);\n",
@@ -197,6 +197,16 @@ static void write_launch(writer *w, frame *f, tj_function launch)
                  error_code(w, tj_format(w->arena, "node \"%s\": an index is out of range",
                                          faulting_layer(call))));
     TJ_PUSH(w->arena, p->launches, launch);
+}
+
+/* A C compiler's time grows faster than the length of a function. */
+static void end_long_stretch(writer *w, frame *f)
+{
+    enum { STRETCH_BYTES = 6000 };
+    if (f->graph != w->program->graph || f->code.length < STRETCH_BYTES)
+        return;
+    TJ_PUSH(w->arena, w->program->steps, f->code.chars);
+    f->code = (tj_text){.arena = w->arena};
 }
 
 /* Kernels with no control flow between them. */
@@ -213,6 +223,7 @@ static tj_status write_calls(writer *w, frame *f, tj_nodes *calls)
         tj_function launch =
             length > 1 ? tj_chain_function(w->program, &functions[i], length) : functions[i];
         number_function(w, &launch);
+        end_long_stretch(w, f);
         write_launch(w, f, launch);
     }
     calls->count = 0;
@@ -291,8 +302,8 @@ static tj_status write_loop(writer *w, frame *f, const tj_node *node, const plac
 
 static tj_status write_node(writer *w, frame *f, const tj_node *node)
 {
+    end_long_stretch(w, f);
     w->step++;
-
     place *in = TJ_NEW(w->arena, place, node->input_count),
           *out = TJ_NEW(w->arena, place, node->output_count);
     for (int i = 0; i < node->input_count; i++)
@@ -386,7 +397,8 @@ tj_status tj_cpu_program(const tj_graph *graph, tj_program *p)
     *p = (tj_program){.graph = graph,
                       .arena = module->arena,
                       .name = name ? name->text : "model",
-                      .weights_size = TJ_WEIGHTS_HEADER};
+                      .weights_size = TJ_WEIGHTS_HEADER,
+                      .shared_work = tj_number(&module->exprs, 0)};
     TJ_PUSH(p->arena, p->weights.pieces,
             (tj_piece){tj_alloc(p->arena, TJ_WEIGHTS_HEADER), TJ_WEIGHTS_HEADER});
     TJ_TRY(find_symbols(p));
@@ -401,7 +413,9 @@ tj_status tj_cpu_program(const tj_graph *graph, tj_program *p)
     tj_text checks = {.arena = p->arena};
     write_checks(&w, graph, &checks);
     p->checks = tj_string(&checks);
-    TJ_TRY(write_graph(&w, graph, in, out, &p->steps));
+    const char *last_stretch;
+    TJ_TRY(write_graph(&w, graph, in, out, &last_stretch));
+    TJ_PUSH(p->arena, p->steps, last_stretch);
     tj_plan_memory(p->arena, &p->memory);
     return TJ_OK;
 }

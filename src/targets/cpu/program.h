@@ -28,8 +28,9 @@ typedef struct {
     int64_t weights_size;
     uint64_t weights_hash;
     tj_memory_plan memory;
-    const char *checks, *steps;
-    tj_strings shared_work; /* the cycles of each kernel that threads share, as C */
+    const char *checks;
+    tj_strings steps;    /* statements, in stretches that each become a function */
+    tj_expr shared_work; /* the cycles of the kernels that threads share */
 } tj_program;
 
 tj_status tj_cpu_program(const tj_graph *graph, tj_program *program);

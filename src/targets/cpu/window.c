@@ -7,7 +7,7 @@
 #include "ir/view.h"
 #include "targets/cpu/element.h"
 
-enum { MAX_SPAN = 48, MAX_STRIP = 16, MIN_CHANNELS = 4 };
+enum { MAX_SPAN = 48, MAX_STRIP = 16, MIN_CHANNELS = 4, STRIPS_IN_SEGMENT = 4 };
 
 static int64_t span_of(const tj_node *slide, int64_t strip)
 {
@@ -142,15 +142,20 @@ static tj_status write_window(tj_kernel *k, const char *config)
                                        (tj_expr[]){zero, zero, zero}, c));
 
     tj_fn fn = has_weights ? TJ_ADD : tj_fn_of(anchor);
-    k->tasks = tj_times(tj_dim(x, 0), height);
+    int64_t strip = tj_config_value(config, "strip"), segment = strip * STRIPS_IN_SEGMENT;
+    tj_expr segments = is_flat ? tj_greatest(tj_over_int(width, segment), one) : one;
+    k->tasks = tj_times(tj_times(tj_dim(x, 0), height), segments);
     if (tj_is_number(width) && tj_is_number(channels) && width->number > 0)
-        tj_kernel_offer_units(k, (tj_units){width->number, 1, channels->number, .slide = slide});
+        tj_kernel_offer_units(
+            k, (tj_units){width->number, segments->number, channels->number, .slide = slide});
     k->flops = tj_scaled(tj_count(slide->out), has_weights ? 2 * group_size(anchor) : 1);
     k->work = tj_over_int(tj_scaled(tj_count(slide->out), 1 + group_size(anchor)),
                           2 * (int64_t)k->isa->lanes);
     const tj_hole holes[] = {
         {"group", .number = group_size(anchor)},
-        {"strip", .number = tj_config_value(config, "strip")},
+        {"strip", .number = strip},
+        {"segment", .number = segment},
+        tj_size_hole("segments", segments),
         tj_size_hole("height", height),
         tj_size_hole("width", width),
         tj_size_hole("in_height", in_height),

@@ -80,30 +80,42 @@ static const char *add_kernels(folder *f)
     return tj_join(f->arena, &objects, " ");
 }
 
-static const char *plan_code(const tj_program *p)
+/* The memory plan as the tables of model.c.in, which cost a C compiler far less than statements. */
+typedef struct {
+    tj_text bytes, size_of, stacking;
+} plan_tables;
+
+static void add_entry(tj_text *table, int position, int value)
 {
-    tj_text text = {.arena = p->arena};
-    for (int i = 0; i < p->memory.buffers.count; i++) {
-        int number = p->memory.bottom_up[i];
-        const tj_buffer *buffer = &p->memory.buffers.at[number];
-        tj_print(&text, "at[%d] = %" PRId64 ";\n", number, p->symbols.count ? 0 : buffer->offset);
-        for (int k = 0; p->symbols.count && k < buffer->beneath.count; k++)
-            tj_print(&text, "at[%d] = rt_max(at[%d], end%d);\n", number, number,
-                     buffer->beneath.at[k]);
-        if (p->symbols.count)
-            tj_print(&text,
-                     "const int64_t end%d = at[%d] + rt_aligned(%s);\ntop = rt_max(top, end%d);\n",
-                     number, number, tj_c_expr(buffer->bytes, NULL), number);
+    enum { PER_LINE = 16 };
+    tj_print(table, "%s%d,", position % PER_LINE ? " " : "\n    ", value);
+}
+
+static plan_tables plan_tables_of(const tj_program *p)
+{
+    plan_tables t = {{.arena = p->arena}, {.arena = p->arena}, {.arena = p->arena}};
+    tj_table known = {0};
+    for (int i = 0, distinct = 0, entries = 0; i < p->memory.buffers.count; i++) {
+        tj_expr bytes = p->memory.buffers.at[i].bytes;
+        int **entry = (int **)tj_table_slot(p->arena, &known, &bytes, sizeof(tj_expr));
+        if (!*entry) {
+            *entry = tj_copy(p->arena, &(int){distinct++}, sizeof(int));
+            tj_print(&t.bytes, "\n    %s,", tj_c_expr(bytes, NULL));
+        }
+        add_entry(&t.size_of, i, **entry);
+        const tj_buffer *upper = &p->memory.buffers.at[p->memory.bottom_up[i]];
+        for (int k = 0; k < upper->beneath.count; k++) {
+            add_entry(&t.stacking, entries++, p->memory.bottom_up[i]);
+            add_entry(&t.stacking, entries++, upper->beneath.at[k]);
+        }
     }
-    if (!p->symbols.count)
-        tj_print(&text, "top = %" PRId64 ";\n", p->memory.size);
-    return tj_string(&text);
+    return t;
 }
 
 static void add_model(folder *f, const char *weights_header)
 {
     const tj_program *p = f->program;
-    int threads = p->shared_work.count ? tj_cpu_threads(p->graph->module) : 1;
+    int threads = tj_equals(p->shared_work, 0) ? 1 : tj_cpu_threads(p->graph->module);
     tj_text prototypes = {.arena = f->arena}, messages = prototypes, shapes = prototypes;
     for (int i = 0; i < p->functions.count; i++)
         tj_print(&prototypes, "%s", tj_function_prototype(p, i));
@@ -113,6 +125,17 @@ static void add_model(folder *f, const char *weights_header)
         for (int axis = 0; axis < tj_rank(p->graph->output->in[i]); axis++)
             tj_print(&shapes, "shapes[%d][%d] = %s;\n", i, axis,
                      tj_c_expr(tj_dim(p->graph->output->in[i], axis), NULL));
+    tj_text steps = {.arena = f->arena}, step_calls = steps;
+    for (int i = 0; i < p->steps.count; i++) {
+        const tj_hole stretch[] = {{"number", .number = i},
+                                   {"sizes", tj_declare_sizes(p, "sizes")},
+                                   {"steps", p->steps.at[i]}};
+        tj_print(&steps, "%s%s", i ? "\n" : "",
+                 tj_render(f->arena, "cpu/templates/steps.c.in", stretch, TJ_COUNT(stretch)));
+        tj_print(&step_calls, "code = %ssteps_%d(&state, in, out);\n", i ? "code ? code : " : "",
+                 i);
+    }
+    plan_tables plan = plan_tables_of(p);
     const tj_hole holes[] = {
         {"name", p->name},
         {"threads", .number = threads},
@@ -125,9 +148,12 @@ static void add_model(folder *f, const char *weights_header)
         {"cpu_check", f->isa->check},
         {"sizes", tj_declare_sizes(p, "sizes")},
         {"checks", p->checks},
-        {"plan", plan_code(p)},
-        {"steps", p->steps},
-        {"shared_work", threads > 1 ? tj_join(f->arena, &p->shared_work, "\n    + ") : "0"},
+        {"bytes", tj_string(&plan.bytes)},
+        {"size_of", tj_string(&plan.size_of)},
+        {"stacking", tj_string(&plan.stacking)},
+        {"steps", steps.chars},
+        {"step_calls", step_calls.chars},
+        tj_size_hole("shared_work", p->shared_work),
         {"weights_header", weights_header},
         {"weights_bytes", .number = p->weights_size},
         {"output_shapes", tj_string(&shapes)},
@@ -188,7 +214,6 @@ static void add_example(folder *f)
     const int64_t *sizes = tj_typical_sizes(p->graph);
     tj_text tensors = {.arena = f->arena}, results = tensors, lists[2] = {tensors, tensors};
     for (int i = 0; i < p->symbols.count; i++) {
-
         tj_print(&tensors, "%s%" PRId64 "%s", i ? ", " : "const int64_t sizes[] = {",
                  tj_evaluate(p->symbols.at[i], sizes), i + 1 < p->symbols.count ? "" : "};\n");
     }
@@ -226,8 +251,8 @@ static void add_makefile(folder *f, const char *kernel_objects)
         {"kernel_flags", words(f->arena, f->isa->flags)},
         {"link_flags", words(f->arena, link_flags)},
         {"kernels", kernel_objects},
-        {"objects",
-         tj_format(f->arena, "%s-steps.o%s", p->name, p->shared_work.count ? " rt-pool.o" : "")},
+        {"objects", tj_format(f->arena, "%s-steps.o%s", p->name,
+                              tj_equals(p->shared_work, 0) ? "" : " rt-pool.o")},
     };
     add_file(f, "Makefile",
              tj_render(f->arena, "cpu/templates/Makefile.in", holes, TJ_COUNT(holes)), NULL);
