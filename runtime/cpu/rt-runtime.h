@@ -195,8 +195,15 @@ static inline void rt_share(const rt_run *run, rt_job_context *job, int64_t work
     run->workspace->model->pool->run(rt_run_parts, job, job->parts);
 }
 
+/* Inlining saves a few nanoseconds of each launch, and costs milliseconds of compiling. */
+#if RT_LAUNCHES > 256
+#define RT_LAUNCH static __attribute__((noinline))
+#else
+#define RT_LAUNCH RT_INLINE
+#endif
+
 /* `work` is an estimate in cycles, or 0 for a kernel that is never shared. */
-RT_INLINE void rt_launch(rt_run *run, int number, rt_kernel *kernel, void *const *operands,
+RT_LAUNCH void rt_launch(rt_run *run, int number, rt_kernel *kernel, void *const *operands,
                          int64_t tasks, int64_t work, char *scratch, int64_t scratch_bytes)
 {
     const rt_call call = {operands, run->sizes, &run->fault, 0};

@@ -123,6 +123,8 @@ tj_status tj_cc_build(tj_arena *arena, const tj_product_files *product, const ch
     TJ_TRY(find_compiler(arena, &compiler));
     for (int i = 0; i < product->files.count; i++)
         TJ_TRY(write_file(arena, &product->files.at[i], folder));
-    return tj_wrap(compile_and_link(arena, &compiler, product, folder, progress),
-                   "the C compiler failed");
+    tj_status status = compile_and_link(arena, &compiler, product, folder, progress);
+    return product->compiler_advice
+               ? tj_wrap(status, "the C compiler failed (%s)", product->compiler_advice)
+               : tj_wrap(status, "the C compiler failed");
 }

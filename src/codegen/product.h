@@ -22,6 +22,7 @@ typedef struct {
     TJ_VEC(tj_file) files;
     const char *library;           /* the file to link the sources into */
     const char *const *link_flags; /* ending in null */
+    const char *compiler_advice;   /* or null: the likely cure if the C compiler fails */
     json_t *manifest;              /* the target's part of it; the arena releases it */
 } tj_product_files;
 

@@ -399,3 +399,9 @@ def test_wide_concat_of_many_kernels(open_sizes):
     g.output(wide)
     g.output(g.op("Concat", *[g.pick(x, wide, parts[0]) for _ in range(70)], axis=1))
     assert len(g.check().explain()["kernels"]) > 300
+
+
+@pytest.mark.skipif("avx2" not in runnable_sets(), reason="needs an x86 compiler")
+def test_another_family_asks_for_a_cross_compiler(cli, net):
+    done = cli("compile", net, "-o", "out", "--cpu", "neon", status=1)
+    assert "set CC=aarch64" in done.stderr

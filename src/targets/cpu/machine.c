@@ -61,6 +61,15 @@ tj_status tj_cpu_resolve(tj_arena *arena, const char *choice, const char **instr
     return TJ_OK;
 }
 
+const char *tj_cpu_compiler_advice(const tj_isa *isa)
+{
+    bool is_arm = native_isa() == &isas[NEON];
+    if (isa == &isas[GENERIC] || is_arm == (isa == &isas[NEON]))
+        return NULL;
+    return is_arm ? "this cpu needs an x86-64 compiler: set CC=x86_64-linux-gnu-gcc or the like"
+                  : "neon needs an AArch64 compiler: set CC=aarch64-linux-gnu-gcc or the like";
+}
+
 const tj_isa *tj_cpu_isa(const tj_module *module)
 {
     return isa_named(tj_setting(module, "cpu") ? tj_setting(module, "cpu")->text : NULL);

@@ -13,6 +13,8 @@ typedef struct {
 } tj_isa;
 
 const tj_isa *tj_cpu_isa(const tj_module *module);
+/* Null unless the instructions are of another family than this machine's. */
+const char *tj_cpu_compiler_advice(const tj_isa *isa);
 int tj_cpu_threads(const tj_module *module);
 
 /* A register tile: rows of vectors. */

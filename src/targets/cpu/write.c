@@ -141,6 +141,7 @@ static void add_model(folder *f, const char *weights_header)
         {"threads", .number = threads},
         {"pool", threads > 1 ? "&trijet_pool_1" : "NULL"},
         {"size_count", .number = p->symbols.count},
+        {"launch_count", .number = p->launches.count},
         {"buffer_count", .number = p->memory.buffers.count},
         {"prototypes", tj_string(&prototypes)},
         {"messages", tj_string(&messages)},
@@ -262,9 +263,11 @@ tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
 {
     tj_program p;
     TJ_TRY(tj_cpu_program(graph, &p));
-    *product = (tj_product_files){.library = tj_format(p.arena, "lib%s.so", p.name),
-                                  .link_flags = link_flags,
-                                  .manifest = tj_cpu_manifest(&p)};
+    *product =
+        (tj_product_files){.library = tj_format(p.arena, "lib%s.so", p.name),
+                           .link_flags = link_flags,
+                           .compiler_advice = tj_cpu_compiler_advice(tj_cpu_isa(graph->module)),
+                           .manifest = tj_cpu_manifest(&p)};
     tj_json_keep(p.arena, product->manifest);
     folder f = {&p, p.arena, product, tj_cpu_isa(graph->module)};
     char *weights_header = (char *)p.weights.pieces.at[0].bytes;
