@@ -126,33 +126,28 @@ static tj_value *import_attention(tj_builder *b, tj_onnx_node *n)
     return merge_heads(b, n, tj_cast(b, y, elem));
 }
 
-/* The cosines or the sines, as [batch, 1, steps, pairs, 1] or [batch, 1, steps, 1, pairs]. */
-static tj_value *angles(tj_builder *b, tj_onnx_node *n, int input, int member_axis)
+/* The cosines or the sines, as [batch, 1, steps, pairs]. */
+static tj_value *angles(tj_builder *b, tj_onnx_node *n, int input, tj_expr width)
 {
     tj_value *table = n->in[3] ? tj_gather(b, n->in[input], n->in[3], 0) : n->in[input];
     if (tj_rank(table) != 3)
         return tj_reject(b, "the caches must have three axes, or two and position_ids");
-    return tj_unsqueeze(b, tj_unsqueeze(b, table, HEADS), member_axis);
+    tj_require_equal(b, tj_scaled(tj_dim(table, -1), 2), width,
+                     "twice the width of a cache and the width to rotate");
+    return tj_unsqueeze(b, table, HEADS);
 }
 
 static tj_value *import_rotary_embedding(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = split_heads(b, n, n->in[0], "num_heads");
-    tj_expr zero = tj_number(b->exprs, 0), one = tj_offset(zero, 1), two = tj_offset(zero, 2);
+    tj_expr zero = tj_number(b->exprs, 0);
     tj_expr width = tj_number(b->exprs, tj_onnx_int(n, "rotary_embedding_dim", 0));
     width = width == zero ? tj_dim(x, FEATURES) : width;
-    bool interleaved = tj_onnx_int(n, "interleaved", 0);
-    int axis = FEATURES + interleaved; /* that tells the members of a pair apart */
-    tj_expr half = tj_over(width, two), rest = tj_minus(tj_dim(x, FEATURES), width);
-    tj_value *pairs = tj_split_axis(b, tj_narrow(b, x, FEATURES, zero, width), FEATURES,
-                                    interleaved ? half : two, interleaved ? two : half);
-    tj_value *cosines = angles(b, n, 1, axis), *sines = angles(b, n, 2, axis), *turned[2];
-    for (int i = 0; i < 2; i++) {
-        tj_value *own = tj_mul(b, tj_narrow(b, pairs, axis, i ? one : zero, one), cosines);
-        tj_value *other = tj_mul(b, tj_narrow(b, pairs, axis, i ? zero : one, one), sines);
-        turned[i] = tj_map2(b, i ? TJ_ADD : TJ_SUB, own, other);
-    }
-    tj_value *y = tj_merge_axes(b, tj_concat(b, turned, 2, axis), FEATURES, FEATURES + 2);
+    tj_expr rest = tj_minus(tj_dim(x, FEATURES), width);
+    tj_value *pairs = tj_narrow(b, x, FEATURES, zero, width);
+    tj_value *cosines = angles(b, n, 1, width), *sines = angles(b, n, 2, width);
+    tj_value *y = TJ_APPLY(b, &tj_op_rope, TJ_IN(pairs, cosines, sines),
+                           TJ_WITH(TJ_INT("interleaved", tj_onnx_int(n, "interleaved", 0) != 0)));
     if (rest != zero)
         y = tj_concat(b, (tj_value *[]){y, tj_narrow(b, x, FEATURES, width, rest)}, 2, FEATURES);
     return merge_heads(b, n, y);
