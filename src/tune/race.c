@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -247,6 +248,7 @@ static _Noreturn void be_child(race *r)
     sigprocmask(SIG_SETMASK, &none, NULL);
     for (int number = 1; number < SIGRTMIN; number++)
         signal(number, SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     r->track->graph->module->log = NULL;
     tj_status status = tj_guard(r->arena, run_race, r);
@@ -293,7 +295,9 @@ static void unmap_outcome(void *track)
 tj_status tj_track_open(tj_track *track)
 {
     tj_arena *arena = track->graph->module->arena;
-    TJ_TRY(tj_temporary_folder(arena, NULL, &track->folder));
+    /* The cache sweeps up what a killed compiler leaves in it. */
+    const tj_attr *cache = tj_setting(track->graph->module, "tuning_cache");
+    TJ_TRY(tj_temporary_folder(arena, cache ? cache->text : NULL, &track->folder));
     track->outcome =
         mmap(NULL, outcome_size(track), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (track->outcome == MAP_FAILED)

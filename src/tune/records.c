@@ -24,8 +24,13 @@ const char *tj_kernel_key(const tj_node *kernel, const char *machine)
                  node->out ? tj_type_text(arena, &node->out->type) : machine);
         for (int i = 0; i < node->input_count; i++)
             tj_print(&text, " %d", node->in[i]->node->mark);
-        for (int i = 0; i < node->op->attr_count; i++)
-            tj_print(&text, " %s", tj_attr_text(arena, &node->attrs[i]));
+        /* Defaults are left out, so that keys stay when an operator gains an attribute. */
+        for (int i = 0; i < node->op->attr_count; i++) {
+            const tj_attr *spec = &node->op->attrs[i];
+            const char *value = tj_attr_text(arena, &node->attrs[i]);
+            if (spec->required || strcmp(value, tj_attr_text(arena, spec)) != 0)
+                tj_print(&text, " %s=%s", spec->name, value);
+        }
     }
     return tj_format(arena, "%016" PRIx64, tj_hash(text.chars, text.length, 0));
 }
@@ -46,7 +51,7 @@ static bool is_entry(const json_t *entry)
     return json_is_array(candidates) && (!choice || is_candidate(choice));
 }
 
-tj_status tj_records_read(tj_arena *arena, const char *path, json_t *kernels)
+tj_status tj_records_read(tj_arena *arena, const char *path, json_t *kernels, const char **device)
 {
     tj_bytes bytes;
     json_error_t error;
@@ -64,8 +69,13 @@ tj_status tj_records_read(tj_arena *arena, const char *path, json_t *kernels)
     if (format != FORMAT || !json_is_object(entries))
         return tj_fail(arena, "%s is not a tuning file", path);
     const char *key;
-    json_object_foreach(entries, key, entry) if (!is_entry(entry)) return tj_fail(
-        arena, "%s: the entry %s is damaged", path, key);
+    json_object_foreach(entries, key, entry)
+    {
+        if (!is_entry(entry))
+            return tj_fail(arena, "%s: the entry %s is damaged", path, tj_quoted(arena, key));
+    }
+    if (device)
+        *device = tj_json_text(document, "device");
     json_object_update(kernels, entries);
     return TJ_OK;
 }
@@ -74,7 +84,7 @@ tj_status tj_records_write(tj_arena *arena, const char *path, json_t *kernels)
 {
     json_t *all = tj_json_keep(arena, json_object());
     if (access(path, F_OK) == 0)
-        tj_records_read(arena, path, all); /* a user's file was checked at the start */
+        tj_records_read(arena, path, all, NULL); /* a user's file was checked at the start */
     json_object_update(all, kernels);
     json_t *document =
         tj_json_keep(arena, json_pack("{si ss sO}", "tuning_format", FORMAT, "device",

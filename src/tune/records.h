@@ -1,5 +1,5 @@
 /* What tuning found, as one JSON document: the form of both tuning files and the tuning cache.
- * docs/formats.md describes it. */
+ * docs/tuning.md describes it. */
 #ifndef TJ_TUNE_RECORDS_H
 #define TJ_TUNE_RECORDS_H
 
@@ -11,8 +11,9 @@
  * is written for. The same on every run. */
 const char *tj_kernel_key(const tj_node *kernel, const char *machine);
 
-/* Adds a file's entries to `kernels`, an object by key. */
-tj_status tj_records_read(tj_arena *arena, const char *path, json_t *kernels);
+/* Adds a file's entries to `kernels`, an object by key. `device`, unless null, gets the processor
+ * that the file names, or null. */
+tj_status tj_records_read(tj_arena *arena, const char *path, json_t *kernels, const char **device);
 /* Replaces a file all at once, keeping those of its entries that `kernels` lacks. */
 tj_status tj_records_write(tj_arena *arena, const char *path, json_t *kernels);
 /* This machine's processor, by name. */

@@ -10,7 +10,6 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/json.h"
-
 #include "base/template.h"
 #include "tune/race.h"
 #include "tune/records.h"
@@ -29,6 +28,7 @@ typedef struct {
     candidates all;     /* that generators offer; the default is first */
     candidates untried; /* the next one last */
     tj_choice racing;
+    bool is_open; /* its choice is still to be made */
     TJ_VEC(int) sites;
 } kind;
 
@@ -38,6 +38,7 @@ typedef struct {
     tj_arena *arena;
     json_t *known, *used; /* entries by key: all that were read, and this model's */
     const char *file, *cache;
+    int64_t budget; /* in seconds */
     double deadline;
     TJ_VEC(kind *) kinds;
     tj_track track;
@@ -131,6 +132,13 @@ static void shortlist(session *s, kind *k)
         TJ_PUSH(s->arena, k->untried, picks.at[--picks.count]);
 }
 
+/* A search that ran out of time goes on when it is given more. */
+static bool is_decided(const session *s, const json_t *entry)
+{
+    const json_t *budget = json_object_get(entry, "cut_short_by");
+    return json_object_get(entry, "choice") && (!budget || json_integer_value(budget) >= s->budget);
+}
+
 static void find_kinds(session *s)
 {
     tj_table by_key = {0};
@@ -148,17 +156,13 @@ static void find_kinds(session *s)
             json_t *known = json_object_get(s->known, key);
             **k = (kind){known ? known : tj_json_keep(s->arena, json_pack("{s[]}", "candidates")),
                          offers_for(s, kernel)};
-            if ((*k)->all.count > 1)
+            (*k)->is_open = (*k)->all.count && !is_decided(s, (*k)->entry);
+            if ((*k)->all.count)
                 json_object_set(s->used, key, (*k)->entry);
             TJ_PUSH(s->arena, s->kinds, *k);
         }
         TJ_PUSH(s->arena, (*k)->sites, i);
     }
-}
-
-static bool is_open(const kind *k)
-{
-    return k->all.count > 1 && !json_object_get(k->entry, "choice");
 }
 
 static tj_status save(session *s)
@@ -197,16 +201,30 @@ static void blame(session *s)
             drop(s, s->kinds.at[i], outcome->trouble);
 }
 
-/* Races what each kind has in `racing`, again without any that fails. Tells whether any finished.
- */
+static double seconds_of(const kind *k, tj_choice choice)
+{
+    const json_t *seconds = json_object_get(record_of(k, choice), "seconds");
+    return json_is_number(seconds) && !json_object_get(record_of(k, choice), "dropped")
+               ? json_number_value(seconds)
+               : INFINITY;
+}
+
+static bool is_untimed(const kind *k)
+{
+    return k->is_open && isinf(seconds_of(k, k->all.at[0].choice));
+}
+
+/* Races what each kind has in `racing`, again without any that fails. Tells whether a race
+ * finished; none is run if it would time nothing new. */
 static tj_status race(session *s, double seconds, bool *finished)
 {
     for (*finished = false; !*finished;) {
         tj_choice *choices = TJ_NEW(s->arena, tj_choice, s->track.sites.count);
-        bool any = false;
+        bool any = false, has_candidate = false;
         for (int i = 0; i < s->kinds.count; i++) {
             const kind *k = s->kinds.at[i];
-            any |= k->racing.generator != NULL;
+            has_candidate |= k->racing.generator != NULL;
+            any |= has_candidate || is_untimed(k);
             for (int n = 0; n < k->sites.count; n++)
                 choices[k->sites.at[n]] = k->racing;
         }
@@ -214,10 +232,10 @@ static tj_status race(session *s, double seconds, bool *finished)
             return TJ_OK;
         TJ_TRY(s->track.folder ? TJ_OK : tj_track_open(&s->track));
         TJ_TRY(tj_race(&s->track, choices, seconds));
-        if (s->track.outcome->stage == TJ_RACE_ON_DEFAULT)
+        *finished = s->track.outcome->stage == TJ_RACE_FINISHED;
+        if (s->track.outcome->stage == TJ_RACE_ON_DEFAULT || (!*finished && !has_candidate))
             return tj_fail(s->arena, "the model cannot be measured here, on seeded inputs: %s",
                            s->track.outcome->trouble);
-        *finished = s->track.outcome->stage == TJ_RACE_FINISHED;
         if (!*finished)
             blame(s);
     }
@@ -237,25 +255,20 @@ static tj_lap lap_of(const session *s, const kind *k)
                            : (tj_lap){0, 1, 1};
 }
 
-static double seconds_of(const kind *k, tj_choice choice)
-{
-    const json_t *seconds = json_object_get(record_of(k, choice), "seconds");
-    return json_is_number(seconds) && !json_object_get(record_of(k, choice), "dropped")
-               ? json_number_value(seconds)
-               : INFINITY;
-}
-
 /* Times are kept relative to the default's first, so that a machine's drift cancels. */
 static void record_laps(session *s)
 {
     for (int i = 0; i < s->kinds.count; i++) {
         kind *k = s->kinds.at[i];
-        if (!k->racing.generator)
+        if (!k->is_open)
             continue;
         tj_choice usual = k->all.at[0].choice;
-        if (isinf(seconds_of(k, usual)))
+        if (is_untimed(k))
             record(k, usual, "seconds", json_real(lap_of(s, k).seconds));
-        record(k, k->racing, "seconds", json_real(seconds_of(k, usual) * lap_of(s, k).ratio));
+        if (seconds_of(k, usual) == 0)
+            k->untried.count = 0; /* it is in a branch that was not taken */
+        else if (k->racing.generator)
+            record(k, k->racing, "seconds", json_real(seconds_of(k, usual) * lap_of(s, k).ratio));
     }
 }
 
@@ -263,7 +276,7 @@ static tj_status explore(session *s)
 {
     int most = 0;
     for (int i = 0; i < s->kinds.count; i++) {
-        if (is_open(s->kinds.at[i]))
+        if (s->kinds.at[i]->is_open)
             shortlist(s, s->kinds.at[i]);
         most = (int)tj_max(most, s->kinds.at[i]->untried.count);
     }
@@ -301,6 +314,15 @@ static tj_choice best_challenger(const kind *k)
     return best;
 }
 
+static void decide(const session *s, kind *k, tj_choice choice)
+{
+    json_object_set_new(k->entry, "choice", choice_json(choice));
+    if (k->untried.count)
+        json_object_set_new(k->entry, "cut_short_by", json_integer(s->budget));
+    else
+        json_object_del(k->entry, "cut_short_by");
+}
+
 /* A winner may have been lucky, or fast at its neighbours' cost. */
 static tj_status confirm(session *s)
 {
@@ -308,7 +330,7 @@ static tj_status confirm(session *s)
     for (int round = 0; round < FINAL_RACES && !is_stable; round++) {
         for (int i = 0; i < s->kinds.count; i++)
             s->kinds.at[i]->racing =
-                is_open(s->kinds.at[i]) ? best_challenger(s->kinds.at[i]) : (tj_choice){0};
+                s->kinds.at[i]->is_open ? best_challenger(s->kinds.at[i]) : (tj_choice){0};
         TJ_TRY(race(s, FINAL_SECONDS, &finished));
         if (finished)
             record_laps(s);
@@ -316,7 +338,7 @@ static tj_status confirm(session *s)
         for (int i = 0; i < s->kinds.count; i++) {
             kind *k = s->kinds.at[i];
             is_stable &=
-                !is_open(k)
+                !k->is_open
                 || best_challenger(k).config == (k->racing.generator ? k->racing.config : NULL);
         }
     }
@@ -330,10 +352,8 @@ static tj_status confirm(session *s)
     bool is_faster = finished && s->track.outcome->laps[s->track.sites.count].worse_ratio < 1;
     for (int i = 0; i < s->kinds.count; i++) {
         kind *k = s->kinds.at[i];
-        if (is_open(k) && json_array_size(json_object_get(k->entry, "candidates")))
-            json_object_set_new(
-                k->entry, "choice",
-                choice_json(is_faster && k->racing.generator ? k->racing : k->all.at[0].choice));
+        if (k->is_open)
+            decide(s, k, is_faster && k->racing.generator ? k->racing : k->all.at[0].choice);
     }
     return save(s);
 }
@@ -372,18 +392,41 @@ static tj_status apply_choices(session *s, bool *has_split)
     return TJ_OK;
 }
 
+/* Another processor's results say nothing of this one, so a search does not start from them. */
+static tj_status resume_from_file(session *s)
+{
+    json_t *entries = tj_json_keep(s->arena, json_object());
+    const char *device;
+    TJ_TRY(tj_records_read(s->arena, s->file, entries, &device));
+    if (device && !strcmp(device, tj_device_name(s->arena)))
+        json_object_update(s->known, entries);
+    else
+        tj_module_warn(s->graph->module, "%s was tuned on another processor; measuring again",
+                       s->file);
+    return TJ_OK;
+}
+
 static tj_status read_records(session *s, bool measures)
 {
+    if (!measures)
+        return tj_records_read(s->arena, s->file, s->known, NULL);
     const tj_attr *folder = tj_setting(s->graph->module, "tuning_cache");
-    if (measures && folder) {
+    if (folder) {
         const char *device = tj_format(s->arena, "%s %s", tj_build_id, tj_device_name(s->arena));
         s->cache = tj_format(s->arena, "%s/%s.tuning", folder->text,
                              tj_digest(s->arena, tj_bytes_of(device)));
-        tj_records_read(s->arena, s->cache, s->known); /* a missing or damaged one is made anew */
+        tj_records_read(s->arena, s->cache, s->known, NULL); /* a damaged one is made anew */
     }
-    return s->file && (!measures || access(s->file, F_OK) == 0)
-               ? tj_records_read(s->arena, s->file, s->known)
-               : TJ_OK;
+    return s->file && access(s->file, F_OK) == 0 ? resume_from_file(s) : TJ_OK;
+}
+
+static int count_missing(const session *s)
+{
+    int missing = 0;
+    for (int i = 0; i < s->kinds.count; i++)
+        missing +=
+            s->kinds.at[i]->all.count > 1 && !json_object_get(s->kinds.at[i]->entry, "choice");
+    return missing;
 }
 
 tj_status tj_tune(const tj_tuner *tuner, tj_graph *graph)
@@ -400,7 +443,9 @@ tj_status tj_tune(const tj_tuner *tuner, tj_graph *graph)
                  tj_json_keep(module->arena, json_object()),
                  tj_json_keep(module->arena, json_object()),
                  file ? file->text : NULL};
-    s.deadline = tj_now() + (budget ? (double)budget->i : DEFAULT_BUDGET);
+    s.budget = budget ? budget->i : DEFAULT_BUDGET;
+    s.deadline = tj_now() + (double)s.budget;
+    int missing = 0;
     TJ_TRY(read_records(&s, measures));
     for (bool has_split = true; has_split;) {
         has_split = false;
@@ -409,17 +454,14 @@ tj_status tj_tune(const tj_tuner *tuner, tj_graph *graph)
             TJ_TRY(explore(&s));
             TJ_TRY(confirm(&s));
         }
+        missing += count_missing(&s);
         TJ_TRY(apply_choices(&s, &has_split));
         TJ_TRY(tj_sort(graph));
     }
-    const char *key;
-    json_t *entry;
-    int missing = 0;
-    json_object_foreach(s.used, key, entry) missing += !measures && !json_object_get(s.known, key);
     if (missing)
         tj_module_warn(module,
                        "%s has no result for %d kernels, which keep their defaults; was it made "
-                       "for this model, --cpu and --threads?",
+                       "for this model, --cpu and --threads, and did its search finish?",
                        s.file, missing);
     return TJ_OK;
 }

@@ -1,12 +1,16 @@
 """--tune, tuning files and their cache. Which candidate wins is never assumed."""
 
 import json
+import os
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from test_cpu_kernels import Graph
 
 import trijet
@@ -45,8 +49,11 @@ def with_choices(path, folder, pick):
 
 
 def test_candidates_are_timed_and_fission_competes(tuned):
-    candidates = [c for kernel in tuned[0]["kernels"] for c in kernel.get("candidates", [])]
-    assert all(candidate["seconds"] > 0 for candidate in candidates)
+    assert all(kernel["candidates"] for kernel in tuned[0]["kernels"])
+    candidates = [c for kernel in tuned[0]["kernels"] for c in kernel["candidates"]]
+    # The branch of a split Winograd that handles NaN is never taken, and so takes no time.
+    assert all(c["seconds"] > 0 or c["generator"] != "contraction_fission" for c in candidates)
+    assert all(c["seconds"] >= 0 for c in candidates)
     generators = {candidate["generator"] for candidate in candidates}
     assert {"contraction", "winograd", "attention", "contraction_fission"} <= generators
 
@@ -60,7 +67,7 @@ def test_file_replays_without_measuring(tuned, tmp_path, monkeypatch):
 
 
 def test_cache_spares_measuring_again(tuned):
-    assert mixed_graph().check(tune=True, name="again").explain()["kernels"] == [
+    assert mixed_graph().check(tune=True, tune_seconds=25, name="again").explain()["kernels"] == [
         kernel | {"name": kernel["name"].replace("model", "again")}
         for kernel in tuned[0]["kernels"]
     ]
@@ -95,16 +102,111 @@ def test_bad_file_is_refused_and_kept(tmp_path, net, text, message, tune):
     assert (tmp_path / "bad").read_text() == text
 
 
-def test_results_survive_a_kill(tmp_path, command, net, cli):
+def entries(path):
+    return list(json.loads(path.read_text())["kernels"].values())
+
+
+def test_kernel_with_one_config_is_timed_too():
+    g = Graph()
+    g.output(g.op("Softmax", g.input(g.normal(3, 41))))
+    (kernel,) = g.check(tune=True).explain()["kernels"]
+    (candidate,) = kernel["candidates"]
+    assert (candidate["generator"], candidate["config"]) == choices({"kernels": [kernel]})[0]
+    assert candidate["seconds"] > 0
+
+
+def product_graph(rows):
+    g = Graph()
+    g.output(g.op("MatMul", g.input(g.normal(rows, 50)), g.normal(50, 200)))
+    return g
+
+
+def test_larger_budget_goes_on_with_a_search_that_was_cut_short(tmp_path):
+    path = tmp_path / "saved"
+    product_graph(101).check(tune=True, tune_seconds=1, tuning=path)
+    (first,) = entries(path)
+    assert first["cut_short_by"] == 1
+    product_graph(101).check(tune=True, tune_seconds=1, tuning=path)
+    assert entries(path) == [first]
+    product_graph(101).check(tune=True, tune_seconds=5, tuning=path)
+    assert len(entries(path)[0]["candidates"]) > len(first["candidates"])
+
+
+def test_results_of_another_processor_are_measured_again(tmp_path, monkeypatch):
+    path = tmp_path / "saved"
+    product_graph(7).check(tune=True, tune_seconds=1, tuning=path)
+    document = json.loads(path.read_text()) | {"device": "another"}
+    for entry in document["kernels"].values():
+        entry["candidates"][0]["seconds"] = 1000.0
+    path.write_text(json.dumps(document))
+    monkeypatch.setenv("TRIJET_CACHE", str(tmp_path / "cache"))
+    with pytest.warns(RuntimeWarning, match="another processor"):
+        product_graph(7).check(tune=True, tune_seconds=1, tuning=path)
+    assert entries(path)[0]["candidates"][0]["seconds"] < 1000
+
+
+def test_loops_branches_and_open_sizes_are_tuned():
+    g = Graph(open_sizes=True)
+    x = g.input(g.normal(5, 2, 6), 0)
+    g.output(g.op("LSTM", x, g.normal(1, 32, 6), g.normal(1, 32, 8), hidden_size=8))
+    branches = {}
+    for name, width in (("then_branch", 30), ("else_branch", 50)):
+        y = g.op("MatMul", g.op("MatMul", x, g.normal(6, width)), g.normal(width, 9))
+        result = helper.make_tensor_value_info(y, TensorProto.FLOAT, None)
+        branches[name] = helper.make_graph(g.nodes[-2:], name, [], [result])
+        g.nodes[-2:] = [helper.make_node("Identity", [x], [f"unused_{name}{i}"]) for i in (0, 1)]
+    g.output(g.op("If", g.input(np.array(False)), **branches))
+    kernels = g.check(tune=True, tune_seconds=3).explain()["kernels"]
+    assert all(kernel["candidates"] for kernel in kernels)
+    not_taken = [k["candidates"] for k in kernels if k["candidates"][0]["seconds"] == 0]
+    assert [len(candidates) for candidates in not_taken] == [1, 1]
+
+
+STORED = Path(__file__).with_name("format_1.tuning")
+STORED_SETTINGS = {"cpu": "generic", "threads": 2}
+
+
+@pytest.mark.filterwarnings("error")
+def test_stored_file_of_format_1_still_replays():
+    """Never write this file anew: it stands for those that users keep."""
+    stored = {re.sub(r"split=\d part=\d ", "", e["choice"]["config"]) for e in entries(STORED)}
+    replayed = choices(mixed_graph().check(tuning=STORED, **STORED_SETTINGS).explain())
+    assert {config for _, config in replayed} == stored
+    assert replayed != choices(mixed_graph().check(**STORED_SETTINGS).explain())
+
+
+@pytest.mark.filterwarnings("ignore:.*has no result for")
+@pytest.mark.parametrize("split", range(4))
+def test_each_split_gives_the_right_result(tmp_path, split):
+    def pick(candidates):
+        return next((c for c in candidates if c["config"].startswith(f"split={split}")), None)
+
+    path = with_choices(STORED, tmp_path, pick)
+    g = mixed_graph()
+    g.output(next(node.output[0] for node in reversed(g.nodes) if node.op_type == "Relu"))
+    for special in (0, np.nan):
+        g.feeds["x0"][0, 0, 5, 5] = special
+        kernels = g.check(tuning=path, **STORED_SETTINGS).explain()["kernels"]
+    pieces = [k for k in kernels if k["generator"] == "contraction_fission"]
+    assert len(pieces) > 1 and all(piece["jets"] and piece["layers"] for piece in pieces)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_results_survive_a_signal(tmp_path, command, net, cli, monkeypatch, ending):
+    monkeypatch.setenv("TRIJET_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "tmp").mkdir()
+
     def measured():
-        kernels = json.loads((tmp_path / "saved").read_text())["kernels"].values()
-        return [c for entry in kernels for c in entry["candidates"]]
+        return [c for entry in entries(tmp_path / "saved") for c in entry["candidates"]]
 
     arguments = ["compile", net, "-o", tmp_path / "out", "--tune", "--tuning", tmp_path / "saved"]
-    with subprocess.Popen([command, *arguments]) as process:
+    with subprocess.Popen(
+        [command, *arguments], env=os.environ | {"TMPDIR": tmp_path / "tmp"}
+    ) as process:
         while not (tmp_path / "saved").exists() and process.poll() is None:
             time.sleep(0.01)
-        process.send_signal(signal.SIGKILL)
+        process.send_signal(ending)
+    assert not list((tmp_path / "tmp").glob("*/default"))
     before = measured()
     cli(*arguments, "--tune-seconds", 2)
     defaults = [c for c in before if c in measured()]
