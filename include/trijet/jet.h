@@ -30,6 +30,8 @@ typedef struct tj_jet {
     void (*imply)(tj_builder *b, const tj_node *node, tj_attrs *attrs);
     /* Not recognized where something else uses an inner value, which is too costly to repeat. */
     bool is_exclusive;
+    /* Its body joins other jets, which a kernel that computes one of them lists too. */
+    bool is_composite;
     /* C statements that compute the node from row-major arrays in0, in1, ... into `out`; or null,
      * to leave it to the cpu target. */
     const char *(*cpu_kernel)(tj_arena *arena, const tj_node *node);

@@ -56,7 +56,7 @@ tj_value *tj_contract(tj_builder *b, tj_value *x, tj_value *y, unsigned axes);
 tj_value *tj_matmul(tj_builder *b, tj_value *x, tj_value *y);
 
 extern const tj_op tj_op_sdpa;
-enum { TJ_SDPA_Q, TJ_SDPA_K, TJ_SDPA_V, TJ_SDPA_MASK };
+enum { TJ_SDPA_Q, TJ_SDPA_K, TJ_SDPA_V, TJ_SDPA_MASK, TJ_SDPA_SECOND_MASK };
 
 /* Windows, on [batch, positions..., channels]. They share the attributes strides, dilations,
  * before and after (padding), with an entry for each axis of position, or none for the default.

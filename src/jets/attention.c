@@ -154,14 +154,15 @@ static tj_status simplify_attention(tj_builder *b, tj_node *sdpa)
 {
     reading readings[TJ_SDPA_MASK];
     read_operands(sdpa, readings);
-    tj_value *in[TJ_SDPA_MASK + 1];
+    tj_value *in[TJ_SDPA_SECOND_MASK + 1];
     for (int i = 0; i < sdpa->input_count; i++)
         in[i] = i < TJ_SDPA_MASK ? value_of(b, readings[i]) : sdpa->in[i];
     double scale =
         tj_attr_float(sdpa, "scale") * readings[TJ_SDPA_Q].factor * readings[TJ_SDPA_K].factor;
-    tj_args args = {
-        in, sdpa->input_count,
-        TJ_WITH(TJ_FLOAT("scale", scale), *tj_attr_of(sdpa, "causal"), *tj_attr_of(sdpa, "guard"))};
+    tj_args args = {in, sdpa->input_count,
+                    TJ_WITH(TJ_FLOAT("scale", scale), *tj_attr_of(sdpa, "causal"),
+                            *tj_attr_of(sdpa, "guard"), *tj_attr_of(sdpa, "fill"),
+                            *tj_attr_of(sdpa, "hides"))};
     return tj_replace(b, sdpa, tj_remake(b, sdpa, args));
 }
 

@@ -68,13 +68,15 @@ static bool has_equal_shapes(const tj_node *node)
     return tj_dims_equal(tj_shape(node->in[0]), tj_shape(node->in[1]));
 }
 
-static bool mask_fits_scores(const tj_node *sdpa)
+static bool masks_fit_scores(const tj_node *sdpa)
 {
-    const tj_value *mask = sdpa->in[sdpa->input_count - 1], *k = sdpa->in[TJ_SDPA_K];
-    for (int back = 1; sdpa->input_count > TJ_SDPA_MASK && back <= tj_rank(mask); back++) {
-        tj_expr size = tj_dim(mask, -back), own = tj_dim(sdpa->in[TJ_SDPA_Q], -back);
-        if (!tj_equals(size, 1) && size != (back == 1 ? tj_dim(k, -2) : own))
-            return false;
+    const tj_value *q = sdpa->in[TJ_SDPA_Q], *k = sdpa->in[TJ_SDPA_K];
+    for (int i = TJ_SDPA_MASK; i < sdpa->input_count; i++) {
+        for (int back = 1; back <= tj_rank(sdpa->in[i]); back++) {
+            tj_expr size = tj_dim(sdpa->in[i], -back);
+            if (!tj_equals(size, 1) && size != (back == 1 ? tj_dim(k, -2) : tj_dim(q, -back)))
+                return false;
+        }
     }
     return true;
 }
@@ -91,6 +93,7 @@ static bool mask_fits_scores(const tj_node *sdpa)
 #define EPS "{eps = 0.015625}"
 #define IMAGE "f32[2,A+2,B+2,C] "
 #define HEADS "f32[2,A,C] f32[2,B,C] f32[2,B,C+1] "
+#define FILL(more) "{scale = 0.375, fill = -3.5" more "}"
 #define PAIRS(width) "f32[A,B,2*C] f32[B," width "] f32[B," width "] "
 #define GROUPS(over) "{axis = 1, groups = 7, eps = 0.015625, over = " over "}"
 #define STEPS(gates) X "f32[C," gates "*A] f32[A," gates "*A] f32[" gates "*A] f32[B,A] "
@@ -113,8 +116,8 @@ const tj_jet tj_builtin_jets[] = {
     {JET(sigmoid, {X, true})},
     {JET(silu, {X, true})},
     {JET(gelu, {X, true}, {X "{tanh = 1}", true}, {X "{tanh = 1}", true, tj_spell_factored_gelu})},
-    {JET(glu, {X X, true}), .applies = has_equal_shapes},
-    {JET(swiglu, {X X, true}), .applies = has_equal_shapes},
+    {JET(glu, {X X, true}), .applies = has_equal_shapes, .is_composite = true},
+    {JET(swiglu, {X X, true}), .applies = has_equal_shapes, .is_composite = true},
 
     {JET(transpose, {X "{order = [2, 0, 1]}"}, {X "{order = [0, 2, 1]}"})},
     {JET(concat, {X "f32[A,B,3] {axis = 2}"}, {X X X "{axis = 1}"})},
@@ -147,22 +150,24 @@ const tj_jet tj_builtin_jets[] = {
                     {"f32[A,B,2*C] f32[2*C] f32[2*C] {groups = 2, over = [1]}"})},
     {JET(adaln, {X "f32[A,1,C] f32[A,1,C] " EPS, true},
                 {X X X EPS, true, tj_spell_adaln_with_ones},
-                {X X X EPS, true, tj_spell_adaln_with_zeros})},
-    {JET(fused_skip_norm, {X X VECTOR EPS, true}), .extra_results = 1, .applies = has_equal_shapes},
+                {X X X EPS, true, tj_spell_adaln_with_zeros}), .is_composite = true},
+    {JET(fused_skip_norm, {X X VECTOR EPS, true}), .extra_results = 1, .applies = has_equal_shapes,
+     .is_composite = true},
     {JET(fused_skip_layernorm, {X X VECTOR VECTOR EPS, true}), .extra_results = 1,
-     .applies = has_equal_shapes},
+     .applies = has_equal_shapes, .is_composite = true},
 
     {JET(matmul, {X "f32[A,C,B+1]"}, {"f32[A,C] f32[C,B]"}, {"f32[B] f32[A,B,C]"})},
     {JET(kron, {"f32[A,2] f32[B,C]"})},
     {JET(matrix_inverse, {"f32[A,C,C]"})},
     {JET(lora_apply, {X "f32[C,B] f32[C,2] f32[2,B] {alpha = 0.25}", true},
                      {X "f32[C,B] f32[C,2] f32[2,B] f32[B] {alpha = 0.25}", true}),
-     .is_exclusive = true},
+     .is_exclusive = true, .is_composite = true},
     {JET(fused_norm_matmul, {X VECTOR "f32[C,B] " EPS, true},
-                            {X VECTOR "f32[C,B] f32[B] " EPS, true}), .is_exclusive = true},
+                            {X VECTOR "f32[C,B] f32[B] " EPS, true}),
+     .is_exclusive = true, .is_composite = true},
     {JET(fused_layernorm_matmul, {X VECTOR VECTOR "f32[C,B] " EPS, true},
                                  {X VECTOR VECTOR "f32[C,B] f32[B] " EPS, true}),
-     .is_exclusive = true},
+     .is_exclusive = true, .is_composite = true},
 
     {JET(sdpa, {HEADS "f32[A,B] {scale = 0.375}", true},
                {HEADS "f32[1,B] {scale = 0.375, guard = 1}", true},
@@ -170,9 +175,17 @@ const tj_jet tj_builtin_jets[] = {
                {HEADS "{scale = 0.375, guard = 1}", true},
                {HEADS "{scale = 0.375, causal = 1}", true, tj_spell_causal_where},
                {HEADS "{scale = 0.375, causal = 1}", true, tj_spell_causal_fill},
+               {HEADS "bool[A,B] " FILL(""), true},
+               {HEADS "bool[2,1,B] " FILL(", hides = 1"), true},
+               {HEADS "bool[A,1] " FILL(", guard = 1"), true},
+               {HEADS "bool[A,B] " FILL(", hides = 1, guard = 1"), true},
+               {HEADS "bool[A,B] f32[1,B] " FILL(""), true},
+               {HEADS "bool[A,B] f32[1,B] " FILL(", hides = 1"), true},
+               {HEADS "f32[A,B] bool[B] " FILL(""), true},
+               {HEADS "f32[A,B] bool[B] " FILL(", hides = 1"), true},
                {HEADS "{scale = -0.375}"},
                {"f32[1,4,A,C] f32[1,2,B,C] f32[1,2,B,C] {scale = 0.375, causal = 1}"}),
-     .applies = mask_fits_scores},
+     .applies = masks_fit_scores},
     {JET(rope, {PAIRS("2*C"), true}, {PAIRS("2*C") "{interleaved = 1}", true},
                {PAIRS("C"), true}, {PAIRS("C") "{interleaved = 1}", true})},
     {JET(sinusoidal_embed, {"f32[A,B] {width = 10}"}, {"i64[C] {width = 34, interleaved = 1}"})},

@@ -127,6 +127,15 @@ static const char *near_miss_of(tj_arena *arena, const formulas *list, tj_node *
     return NULL;
 }
 
+/* What a body expands into keeps these notes. */
+static void name_parts(const tj_registry *registry, const tj_graph *body)
+{
+    TJ_EACH_NODE(part, body) {
+        const tj_jet *jet = tj_jet_of(registry, part);
+        set_note(part, "inner_jet", jet ? jet->name : NULL);
+    }
+}
+
 static tj_status name_jets(tj_builder *b, tj_graph *graph)
 {
     const tj_registry *registry = graph->module->pass->data;
@@ -137,6 +146,8 @@ static tj_status name_jets(tj_builder *b, tj_graph *graph)
         tj_node *node = nodes.at[i];
         const tj_jet *jet = tj_jet_of(registry, node);
         set_note(node, "jet", jet ? jet->name : NULL);
+        if (jet && jet->is_composite && node->body)
+            name_parts(registry, node->body);
         set_note(node, "cpu_kernel",
                  jet && jet->cpu_kernel ? jet->cpu_kernel(b->arena, node) : NULL);
         set_note(node, "near_miss", near_miss_of(b->arena, &list, node));

@@ -18,6 +18,15 @@ static tj_value *share_heads(tj_builder *b, tj_value *x, const tj_value *q)
     return tj_read(b, x, shape, index);
 }
 
+static tj_value *apply_mask(tj_builder *b, const tj_node *node, tj_value *scores, tj_value *mask)
+{
+    if (mask->type.elem.kind != TJ_BOOL)
+        return tj_add(b, scores, mask);
+    tj_value *fill = tj_like(b, scores, tj_attr_float(node, "fill"));
+    bool hides = tj_attr_int(node, "hides");
+    return tj_select(b, mask, hides ? fill : scores, hides ? scores : fill);
+}
+
 static tj_value *sdpa_body(tj_builder *b, const tj_node *node)
 {
     tj_value *q = node->in[TJ_SDPA_Q], *k = node->in[TJ_SDPA_K], *v = node->in[TJ_SDPA_V];
@@ -25,8 +34,8 @@ static tj_value *sdpa_body(tj_builder *b, const tj_node *node)
         return tj_reject(b, "the queries, keys and values of attention must be matrices");
     tj_value *scores = tj_matmul(b, q, tj_move_axis(b, share_heads(b, k, q), -1, -2));
     scores = tj_mul(b, scores, tj_like(b, q, tj_attr_float(node, "scale")));
-    if (node->input_count > TJ_SDPA_MASK)
-        scores = tj_add(b, scores, node->in[TJ_SDPA_MASK]);
+    for (int i = TJ_SDPA_MASK; i < node->input_count; i++)
+        scores = apply_mask(b, node, scores, node->in[i]);
     if (tj_attr_int(node, "causal")) {
         tj_value *key = tj_index(b, TJ_DIMS(tj_dim(scores, -1)), tj_at(b, 0));
         tj_value *query =
@@ -44,12 +53,15 @@ static tj_value *sdpa_body(tj_builder *b, const tj_node *node)
 
 const tj_op tj_op_sdpa = {
     .name = "sdpa",
-    .summary = "softmax(q k' * scale + mask) v. With `causal`, query i sees keys up to i; with "
+    .summary = "softmax(q k' * scale + mask) v. A bool mask puts `fill` where it is false, or with "
+               "`hides` where it is true. With `causal`, query i sees keys up to i; with "
                "`guard`, weights that are NaN become 0.",
     .input_count = 3,
-    .optional_inputs = 1,
+    .optional_inputs = 2,
     TJ_SCHEMA({.name = "scale", .kind = TJ_ATTR_FLOAT, .f = 1},
-              {.name = "causal", .kind = TJ_ATTR_INT}, {.name = "guard", .kind = TJ_ATTR_INT}),
+              {.name = "causal", .kind = TJ_ATTR_INT}, {.name = "guard", .kind = TJ_ATTR_INT},
+              {.name = "fill", .kind = TJ_ATTR_FLOAT, .f = -INFINITY},
+              {.name = "hides", .kind = TJ_ATTR_INT}),
     .body = sdpa_body,
 };
 

@@ -60,6 +60,8 @@ static tj_status transform(tj_builder *b, tj_node *node)
     tj_apply_all(b, node->op,
                  (tj_args){operands.at, operands.count, node->attrs, node->op->attr_count, regions},
                  results, node->output_count);
+    for (int i = 0; i < node->notes.count && !b->status && tj_is(results[0], node->op); i++)
+        tj_annotate(results[0]->node, node->notes.at[i]);
     return tj_replace_all(b, node, results);
 }
 

@@ -7,6 +7,7 @@ import pytest
 from conftest import ROOT
 from onnx.helper import make_node, make_opsetid
 from small_models import model_of
+from test_cpu_kernels import Graph, runnable_sets
 
 import trijet
 
@@ -154,6 +155,89 @@ def test_explain_shows_jets_and_near_misses(cli, tmp_path):
         assert jet in listed(explanation, "jets")
         assert len(listed(explanation, "near_misses")) == miss_count
     assert "gelu almost matched, but the constant 0.75" in cli("explain", "m.tj").stdout
+
+
+def jets_by_generator(cli, tmp_path, text):
+    (tmp_path / "m.tj").write_text(text)
+    kernels = json.loads(cli("explain", "m.tj", "--json").stdout)["kernels"]
+    return [(kernel["generator"], set(kernel["jets"])) for kernel in kernels]
+
+
+@pytest.mark.parametrize(
+    ("fused", "operands", "norm"),
+    [("fused_norm_matmul", "%g", "rmsnorm"), ("fused_layernorm_matmul", "%g, %g", "layernorm")],
+)
+def test_each_kernel_of_a_fused_jet_names_its_own_part(cli, tmp_path, fused, operands, norm):
+    text = f"""%x = input : f32[40,64]  %g = input : f32[64]  %w = input : f32[64,96]
+        %y = {fused} %x, {operands}, %w  output %y"""
+    wanted = [("nest", {fused, norm}), ("contraction", {fused, "matmul"})]
+    assert jets_by_generator(cli, tmp_path, text) == wanted
+
+
+def test_a_gate_and_a_skip_name_their_parts(cli, tmp_path):
+    text = """%x = input : f32[4,64]  %z = input : f32[4,64]  %0 = swiglu %x, %z
+        %y, %sum = fused_skip_layernorm %0, %z  output %y"""
+    found = set().union(*(jets for _, jets in jets_by_generator(cli, tmp_path, text)))
+    assert {"swiglu", "silu", "fused_skip_layernorm", "layernorm"} <= found
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_kernels_in_a_recurrent_loop_name_their_jet_and_layer(kind, gates):
+    g = Graph()
+    weights = g.normal(1, gates * 8, 6), g.normal(1, gates * 8, 8)
+    g.output(g.op(kind, g.input(g.normal(5, 2, 6)), *weights, hidden_size=8, name="cell"))
+    kernels = g.check().explain()["kernels"]
+    assert len(kernels) > 1
+    assert all(kind.lower() in k["jets"] and k["layers"] == ["cell"] for k in kernels)
+
+
+def masked_attention(g, steps, fill, guard=False):
+    """Each of `steps` changes the scores. Rows: 0 wholly masked, 1 with a NaN, 2 infinite."""
+    q, k, v = g.normal(2, 3, 7, 8), g.normal(2, 3, 19, 8), g.normal(2, 3, 19, 5)
+    keep = g.random.random((2, 1, 7, 19)) < 0.6
+    keep[:, :, 0] = keep[:, :, :, 4] = False
+    k[:, :, 4] = np.nan  # a key that no query sees
+    q[0, :, 1, 0], q[0, :, 2, 0] = np.nan, np.inf
+    keys = g.op("Transpose", g.input(k, 2), perm=[0, 1, 3, 2])
+    scores = g.op("Div", g.op("MatMul", g.input(q, 2), keys), 3.0)
+    for step in steps:
+        if step == "add":
+            scores = g.op("Add", scores, g.input(g.normal(2, 1, 1, 19), 3))
+        elif step == "keep":
+            scores = g.op("Where", g.input(keep, 2, 3), scores, fill)
+        else:
+            hidden = g.op("Equal", g.input(keep.astype(np.int64), 2, 3), np.int64(0))
+            scores = g.op("Where", hidden, fill, scores)
+    weights = g.op("Softmax", scores)
+    weights = g.op("Where", g.op("IsNaN", weights), 0.0, weights) if guard else weights
+    g.output(g.op("MatMul", weights, g.input(v, 2)))
+
+
+@pytest.mark.parametrize("cpu", runnable_sets())
+@pytest.mark.parametrize("open_sizes", [False, True])
+def test_attention_masked_by_where_is_one_kernel(cpu, open_sizes):
+    g = Graph(open_sizes=open_sizes)
+    lowest = float(np.finfo(np.float32).min)
+    for where in ("keep", "hide"):
+        masked_attention(g, [where], -1e9)
+        masked_attention(g, [where], -np.inf)
+        masked_attention(g, [where], -np.inf, guard=True)
+        masked_attention(g, [where, "add"], lowest)
+        masked_attention(g, ["add", where], -2.0)
+    kernels = g.check(cpu=cpu).explain()["kernels"]
+    assert [k["generator"] for k in kernels if k["generator"] != "nest"] == ["attention"] * 10
+    assert not any("softmax" in k["jets"] or k["near_misses"] for k in kernels)
+
+
+def test_onnx_rotary_embedding_is_the_rope_jet():
+    x, angles = normal(1, 2, 5, 6), normal(1, 5, 3)
+    call = "RotaryEmbedding", [x, np.cos(angles), np.sin(angles)], {}, [None]
+    model, feeds = model_with("", [call])
+    del model.opset_import[:]
+    model.opset_import.append(make_opsetid("", 23))
+    compiled = trijet.compile(model)
+    np.testing.assert_allclose(compiled.run(feeds)[0], rotated(x, angles, False), atol=1e-6)
+    assert "rope" in listed(compiled.explain(), "jets")
 
 
 @pytest.fixture(scope="module")

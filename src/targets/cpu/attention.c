@@ -22,7 +22,7 @@ bool tj_cpu_is_attention(const tj_node *node)
     const tj_value *q = node->in[TJ_SDPA_Q], *k = node->in[TJ_SDPA_K], *v = node->in[TJ_SDPA_V];
     for (int i = 0; i < node->input_count; i++) {
         for (int axis = -tj_rank(node->in[i]); axis < 0; axis++) {
-            bool is_mask = i == TJ_SDPA_MASK;
+            bool is_mask = i >= TJ_SDPA_MASK;
             tj_expr own = tj_dim(node->in[i], axis),
                     wanted = is_mask && axis == -1 ? tj_dim(k, -2) : tj_dim(node->out, axis);
             if ((is_mask || axis < -2) && own != wanted && !tj_equals(own, 1)
@@ -97,6 +97,25 @@ static const char *operand_code(tj_kernel *k, const tj_value *x, const char *row
                     : tj_vector_code(e, assignment, x, tj_broadcast_index(x, &index));
 }
 
+static const char *float_code(const tj_kernel *k, const char *attribute)
+{
+    tj_cell cell = {.f = (float)tj_attr_float(k->anchor, attribute)};
+    return tj_c_literal(k->arena, TJ_ELEM(TJ_F32), cell);
+}
+
+/* Statements that change `score`. */
+static const char *mask_code(tj_kernel *k, int operand)
+{
+    if (operand >= k->anchor->input_count)
+        return "";
+    const tj_value *mask = k->anchor->in[operand];
+    if (mask->type.elem.kind != TJ_BOOL)
+        return operand_code(k, mask, "m", "t", "score +=");
+    return tj_format(k->arena, "%s\nscore = v_select(%smarked, score, v_splat(%s));",
+                     operand_code(k, mask, "m", "t", "const vi marked ="),
+                     tj_attr_int(k->anchor, "hides") ? "~" : "", float_code(k, "fill"));
+}
+
 static tj_status write_attention(tj_kernel *k, const char *config)
 {
     const tj_node *node = k->anchor;
@@ -129,16 +148,14 @@ static tj_status write_attention(tj_kernel *k, const char *config)
         tj_lanes_hole(k, "width_lanes", "n", width),
         tj_size_hole("score_pitch", score_pitch),
         tj_size_hole("value_pitch", value_pitch),
-        {"scale", tj_c_literal(k->arena, out->type.elem,
-                               (tj_cell){.f = (float)tj_attr_float(node, "scale")})},
+        {"scale", float_code(k, "scale")},
         {"causal", .number = tj_attr_int(node, "causal") != 0},
         {"guard", .number = tj_attr_int(node, "guard") != 0},
         {"query", operand_code(k, node->in[TJ_SDPA_Q], "m", "d", "const vf element =")},
         {"key", operand_code(k, keys, "t", "d", "block[i] =")},
         {"value", operand_code(k, node->in[TJ_SDPA_V], "t", "n", "const vf element =")},
-        {"mask", node->input_count > TJ_SDPA_MASK
-                     ? operand_code(k, node->in[TJ_SDPA_MASK], "m", "t", "score +=")
-                     : ""},
+        {"mask", mask_code(k, TJ_SDPA_MASK)},
+        {"second_mask", mask_code(k, TJ_SDPA_SECOND_MASK)},
         {"epilogue", operand_code(k, out, "m", "n", NULL)},
     };
     tj_kernel_render(k, "attention", holes, TJ_COUNT(holes));

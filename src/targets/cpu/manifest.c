@@ -32,16 +32,27 @@ static json_t *tensor_json(tj_arena *arena, const char *name, const tj_value *va
                      dims_json(arena, tj_shape(value)));
 }
 
-/* The distinct values of a note in a kernel; with no note named, its layers. */
-static json_t *notes_json(tj_arena *arena, const tj_node *call, const char *note)
+static void add_notes(tj_arena *arena, const tj_node *node, const char *const *names,
+                      tj_strings *found)
+{
+    for (; names && *names; names++)
+        if (tj_note(node, *names) && tj_note(node, *names)->kind == TJ_ATTR_TEXT)
+            tj_add_unique(arena, found, tj_note(node, *names)->text);
+}
+
+/* The distinct values of some notes in a kernel, and on the loops and branches around it; with no
+ * notes named, its layers. */
+static json_t *notes_json(tj_arena *arena, const tj_node *call, const char *const *names)
 {
     tj_strings found = {0};
+    for (const tj_node *owner = call->graph->owner; owner; owner = owner->graph->owner)
+        add_notes(arena, owner, names, &found);
     TJ_EACH_NODE(node, call->regions[0]) {
-        const char *text =
-            note ? (tj_note(node, note) ? tj_note(node, note)->text : NULL) : node->layer;
-        if (text && node->op != &tj_op_const && !tj_is_relabel(node)
-            && (!note || tj_note(node, note)->kind == TJ_ATTR_TEXT))
-            tj_add_unique(arena, &found, text);
+        if (node->op == &tj_op_const || tj_is_relabel(node))
+            continue;
+        add_notes(arena, node, names, &found);
+        if (!names && node->layer)
+            tj_add_unique(arena, &found, node->layer);
     }
     json_t *list = json_array();
     for (int i = 0; i < found.count; i++)
@@ -68,8 +79,9 @@ static json_t *kernel_json(const tj_program *p, const tj_function *launch)
     json_t *kernel = json_pack(
         "{ss so so so ss ss sI ss ss so so}", "name",
         tj_format(p->arena, "%s_kernel_%d", p->name, launch->number), "jets",
-        notes_json(p->arena, call, "jet"), "near_misses", notes_json(p->arena, call, "near_miss"),
-        "layers", notes_json(p->arena, call, NULL), "generator",
+        notes_json(p->arena, call, TJ_NAMES("jet", "inner_jet")), "near_misses",
+        notes_json(p->arena, call, TJ_NAMES("near_miss")), "layers",
+        notes_json(p->arena, call, NULL), "generator",
         tj_note(call, tj_note(call, "split_by") ? "split_by" : "generator")->text, "config",
         tj_note(call, "config")->text, "flops", (json_int_t)tj_estimate(launch->kernel.flops),
         "dtype", tj_elem_text(p->arena, holder->type.elem), "type",

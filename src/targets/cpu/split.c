@@ -99,6 +99,7 @@ static bool can_stage(const tj_node *contract)
 static tj_status stage_winograd(tj_builder *b, tj_node *contract)
 {
     tj_value *x = tj_slide_under(contract)->in[0];
+    const tj_node *earlier = contract->previous;
     tj_graph *branches[2];
     for (int i = 0; i < 2; i++) {
         tj_builder branch = tj_begin_region(b);
@@ -107,9 +108,12 @@ static tj_status stage_winograd(tj_builder *b, tj_node *contract)
         branches[i] = tj_end_region(b, &branch, &y, 1);
     }
     tj_value *nothing = tj_squeeze(b, tj_reduce(b, TJ_ADD, tj_mul(b, x, tj_like(b, x, 0)), 15), 15);
-    return tj_replace(
-        b, contract,
-        TJ_APPLY(b, &tj_op_if, TJ_IN(tj_map(b, TJ_IS_NAN, nothing), x), .regions = branches));
+    tj_value *y =
+        TJ_APPLY(b, &tj_op_if, TJ_IN(tj_map(b, TJ_IS_NAN, nothing), x), .regions = branches);
+    const tj_attr *jet = tj_note(contract, "jet");
+    for (tj_node *part = contract->previous; jet && part != earlier; part = part->previous)
+        tj_annotate(part, *jet);
+    return tj_replace(b, contract, y);
 }
 
 static const tj_pass rewrites[] = {
