@@ -379,6 +379,15 @@ def test_open_columns_that_fill_vectors_but_not_panels(cpu):
     g.check(cpu=cpu)
 
 
+def test_constant_weights_broadcast_along_an_open_sum():
+    g = Graph(open_sizes=True)
+    x = g.input(g.normal(3, 4, 16), 0)
+    for equation in ("abc,cz->z", "abc,cz->bz"):
+        g.output(g.op("Einsum", x, g.normal(16, 32), equation=equation))
+    g.output(g.op("Einsum", x, g.normal(1, 16, 32), equation="abc,acz->bz"))
+    g.check()
+
+
 @pytest.mark.parametrize("open_sizes", [False, True])
 def test_long_signals_are_shared_by_segments(open_sizes):
     g = Graph(open_sizes=open_sizes)

@@ -11,7 +11,6 @@
 
 enum { BATCH, ROWS, COLUMNS, DEPTH, KINDS };
 enum {
-
     SHORT_RUN = 32, /* below this, testing bounds at each tap shows in the time */
     MAX_ZEROS = 1 << 24,
     FEW_CHANNELS = 4,
@@ -19,9 +18,9 @@ enum {
     /* Rows at a fixed distance share one address register; others need one each. */
     MAX_EVEN_ROWS = 14,
     MAX_POINTERS = 10,
-TASK_CYCLES = 40,
-FIRST_CACHE = 32768, /* a larger panel comes from the second level for each tile */
-    CHEAP_EPILOGUE = 8, /* maps; a longer one loops over the rows, to keep code small */
+    TASK_CYCLES = 40,
+    FIRST_CACHE = 32768, /* a larger panel comes from the second level for each tile */
+    CHEAP_EPILOGUE = 8,  /* maps; a longer one loops over the rows, to keep code small */
 };
 
 typedef struct {
@@ -72,6 +71,12 @@ static tj_dims index_in(const product *p, const tj_value *value, tj_expr batch, 
                                     positions[kind] ? positions[kind] : tj_number(value->exprs, 0));
     tj_dims index = join_digits(p, digits);
     return tj_broadcast_index(value, &index);
+}
+
+/* A constant that is broadcast along an open part of the depth has no packed form yet. */
+static bool is_packed_ahead(const product *p)
+{
+    return tj_is_constant_view(p->w) && tj_is_number(p->extent[DEPTH]);
 }
 
 /* How the rows are read: the depth is `taps` runs of `run` elements that lie `stride` apart. */
@@ -145,13 +150,12 @@ bool tj_cpu_is_product(const tj_node *contract)
     /* Packing at run time pays only if several rows share it. */
     return p.kind[innermost] == COLUMNS && p.extent[DEPTH]->high > 0
            && tj_count(contract->out)->high > 0
-           && (p.extent[ROWS]->high > 1 || tj_is_constant_view(p.w));
+           && (p.extent[ROWS]->high > 1 || is_packed_ahead(&p));
 }
 
 /* Reads through as many views as leave whole runs, close together unless they are very short. */
 void tj_cpu_product_demand(const tj_node *contract, tj_values *stored)
 {
-
     product p = product_of(contract);
     tj_expr channels = innermost_depth(&p);
     reading r;
@@ -183,11 +187,12 @@ static bool supports(const tj_generator *self, const tj_node *call)
  * that each thread keeps its part of the data from one kernel to the next. */
 static bool splits_columns(const tj_module *module, const product *p)
 {
- enum { FEW_ROWS = 16 };
+    enum { FEW_ROWS = 16 };
     double rows = tj_typical(p->extent[ROWS]), depth = tj_typical(p->extent[DEPTH]),
            columns = tj_typical(p->extent[COLUMNS]);
-    bool are_cheap = 4 * depth * columns < tj_cpu_isa(module)->cache_bytes * 0.75 && rows > FEW_ROWS * tj_cpu_threads(module);
- return depth * columns > rows * (depth + columns) && !are_cheap;
+    bool are_cheap = 4 * depth * columns < tj_cpu_isa(module)->cache_bytes * 0.75
+                     && rows > FEW_ROWS * tj_cpu_threads(module);
+    return depth * columns > rows * (depth + columns) && !are_cheap;
 }
 
 /* Small weights stay in the cache while a few rows pass them; large ones are passed by many. */
@@ -242,7 +247,7 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
         if (4 * depth * tile.vectors * k.isa->lanes > FIRST_CACHE)
             cycles *= 1 + 0.03 * tile.vectors / tile.rows;
         if (tj_cpu_streams_weights(module))
- cycles = tj_cpu_overlapped(
+            cycles = tj_cpu_overlapped(
                 cycles,
                 tj_cpu_stream_cycles(module, 4 * depth * panels * tile.vectors * k.isa->lanes));
         cycles *= by_columns == splits_columns(module, &p) ? 1 : 1.1;
@@ -307,7 +312,7 @@ static bool has_interior(const product *p, const reading *r)
 static tj_status weights_code(tj_kernel *k, const product *p, int pitch, tj_expr partial_floats,
                               const char **code)
 {
-    if (!tj_is_constant_view(p->w)) {
+    if (!is_packed_ahead(p)) {
         tj_emitter *e = tj_emitter_new(k);
         tj_expr batch = tj_variable(e, "batch", p->extent[BATCH]),
                 depth = tj_variable(e, "k", p->extent[DEPTH]);
@@ -386,7 +391,7 @@ static tj_status write_contraction(tj_kernel *k, const char *config)
     tj_expr all_rows = p.extent[ROWS], columns = p.extent[COLUMNS];
     int64_t tiles = tj_ceil_div(tj_min(block_rows, (int64_t)tj_typical(all_rows)), rows);
     int64_t blocks = tiles > 1 ? depth_blocks(&p, &r, k->isa->cache_bytes / 8 / (4 * pitch)) : 1;
-    bool streams = tiles > 1 && tj_is_constant_view(p.w) && tj_cpu_streams_weights(module)
+    bool streams = tiles > 1 && is_packed_ahead(&p) && tj_cpu_streams_weights(module)
                    && tj_typical(p.extent[DEPTH]) * tj_typical(columns) > 4096;
 
     tj_dims grid =
