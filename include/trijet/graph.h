@@ -187,6 +187,7 @@ typedef struct {
     void (*report)(const void *context, const char *stage, int done, int total);
     void (*warn)(const void *context, const char *message);
     const void *context;
+    bool (*should_stop)(const void *context); /* may be null */
 } tj_listener;
 
 /* What the graphs of one compilation share. */

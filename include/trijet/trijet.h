@@ -43,6 +43,8 @@ void trijet_on_progress(trijet_compiler *compiler,
                         void *context);
 void trijet_on_warning(trijet_compiler *compiler, void (*warn)(void *context, const char *message),
                        void *context);
+/* Tuning asks this between measurements, on the same thread. Nonzero ends it with an error. */
+void trijet_stop_when(trijet_compiler *compiler, int (*should_stop)(void *context), void *context);
 
 /* From an ONNX file, or the text IR in a file that ends in ".tj". */
 trijet_error *trijet_compile(trijet_compiler *compiler, const char *path, trijet_model **model);

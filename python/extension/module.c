@@ -11,7 +11,8 @@ static PyObject *decoded(const char *text)
 PyObject *py_raise(trijet_error *error)
 {
     /* An interrupt also stops the C compiler, and is the real cause. */
-    PyObject *message = PyErr_CheckSignals() ? NULL : decoded(trijet_error_message(error));
+    PyObject *message =
+        PyErr_Occurred() || PyErr_CheckSignals() ? NULL : decoded(trijet_error_message(error));
     if (message)
         PyErr_SetObject(py_error, message);
     Py_XDECREF(message);
@@ -31,7 +32,9 @@ static void dealloc(PyObject *self)
 /* Takes the model over. */
 static PyObject *wrap(PyObject *type, trijet_model *model)
 {
-    py_model *self = (py_model *)PyType_GenericAlloc((PyTypeObject *)type, 0);
+    /* Importing NumPy would turn a pending interrupt into an ImportError. */
+    py_model *self =
+        PyErr_CheckSignals() ? NULL : (py_model *)PyType_GenericAlloc((PyTypeObject *)type, 0);
     if (!self) {
         trijet_free(model);
         return NULL;
@@ -72,6 +75,15 @@ static void pass_warning(void *warnings, const char *message)
     PyGILState_Release(state);
 }
 
+static int is_interrupted(void *unused)
+{
+    (void)unused;
+    PyGILState_STATE state = PyGILState_Ensure();
+    int raised = PyErr_CheckSignals();
+    PyGILState_Release(state);
+    return raised;
+}
+
 static PyObject *compile(PyObject *type, PyObject *arguments)
 {
     const char *source;
@@ -89,6 +101,7 @@ static PyObject *compile(PyObject *type, PyObject *arguments)
         ready = apply_setting(compiler, PyList_GetItem(settings, i));
     if (ready) {
         trijet_on_warning(compiler, pass_warning, warnings);
+        trijet_stop_when(compiler, is_interrupted, NULL);
         PyThreadState *paused = PyEval_SaveThread();
         error = is_path ? trijet_compile(compiler, source, &model)
                         : trijet_compile_bytes(compiler, source, (size_t)size, &model);

@@ -101,7 +101,8 @@ static tj_status set_tune_seconds(trijet_compiler *c, const char *value)
     int64_t seconds;
     if (!tj_parse_integer(value, 1, INT32_MAX, &seconds))
         return tj_fail(&c->arena,
-                       "the time for tuning must be a whole number of seconds, not \"%s\"", value);
+                       "the time for tuning must be a whole number of seconds above 0, not \"%s\"",
+                       value);
     return put(c, TJ_INT("tune_seconds", seconds));
 }
 
@@ -238,6 +239,12 @@ void trijet_on_progress(trijet_compiler *compiler,
                         void *context)
 {
     compiler->progress = (tj_progress){report, context};
+}
+
+void trijet_stop_when(trijet_compiler *compiler, int (*should_stop)(void *context), void *context)
+{
+    compiler->should_stop = should_stop;
+    compiler->stop_context = context;
 }
 
 void trijet_on_warning(trijet_compiler *compiler, void (*warn)(void *context, const char *message),

@@ -25,6 +25,8 @@ struct trijet_compiler {
     tj_progress progress;
     void (*warn)(void *context, const char *message);
     void *warn_context;
+    int (*should_stop)(void *context);
+    void *stop_context;
 };
 
 tj_status tj_load_plugins(trijet_compiler *compiler, tj_arena *scratch, const char *path);

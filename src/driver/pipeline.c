@@ -51,12 +51,19 @@ static void pass_on_warning(const void *compiler, const char *message)
     tj_warn(compiler, message);
 }
 
+static bool ask_whether_to_stop(const void *context)
+{
+    const trijet_compiler *compiler = context;
+    return compiler->should_stop && compiler->should_stop(compiler->stop_context);
+}
+
 tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
                     tj_graph **graph, tj_strings *external_files)
 {
     tj_module *module = tj_module_new(arena);
-    module->listener = tj_copy(arena, &(tj_listener){pass_on_progress, pass_on_warning, compiler},
-                               sizeof(tj_listener));
+    module->listener = tj_copy(
+        arena, &(tj_listener){pass_on_progress, pass_on_warning, compiler, ask_whether_to_stop},
+        sizeof(tj_listener));
     for (int i = 0; i < compiler->settings.count; i++)
         tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
     tj_onnx_source onnx = {source->bytes.data, source->bytes.size, data_folder(arena, source),

@@ -258,11 +258,19 @@ static _Noreturn void be_child(race *r)
     _exit(0);
 }
 
+static tj_status interrupted(tj_arena *arena)
+{
+    return tj_fail(arena, "tuning was interrupted; what was measured is kept");
+}
+
 tj_status tj_race(tj_track *track, const tj_choice *choices, double seconds)
 {
     race r = {track, track->graph->module->arena, choices, seconds,
               track->graph->module->exprs.typical};
     tj_outcome *outcome = memset(track->outcome, 0, sizeof *outcome);
+    const tj_listener *listener = track->graph->module->listener;
+    if (listener && listener->should_stop && listener->should_stop(listener->context))
+        return interrupted(r.arena);
     pid_t child = fork();
     if (child < 0)
         return tj_system_failure(r.arena, "starting", "a process to measure in");
@@ -274,7 +282,7 @@ tj_status tj_race(tj_track *track, const tj_choice *choices, double seconds)
     tj_remove_tree(folder_of(&r, VARIANT));
     int number = WIFSIGNALED(ending) ? WTERMSIG(ending) : 0;
     if (number == SIGINT || number == SIGTERM || number == SIGKILL || number == SIGHUP)
-        return tj_fail(r.arena, "tuning was interrupted; what was measured is kept");
+        return interrupted(r.arena);
     if (outcome->stage != TJ_RACE_FINISHED && !*outcome->trouble)
         snprintf(outcome->trouble, sizeof outcome->trouble,
                  number == SIGALRM ? "it hangs" : "it crashes (%s)",

@@ -289,6 +289,8 @@ static tj_status explore(session *s)
             k->racing =
                 k->untried.count ? k->untried.at[--k->untried.count].choice : (tj_choice){0};
         }
+        /* The default model is built once, so that is no part of a race's length. */
+        TJ_TRY(s->track.folder ? TJ_OK : tj_track_open(&s->track));
         double start = tj_now();
         bool finished;
         TJ_TRY(race(s, RACE_SECONDS, &finished));

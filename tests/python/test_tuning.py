@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -189,6 +190,22 @@ def test_each_split_gives_the_right_result(tmp_path, split):
         kernels = g.check(tuning=path, **STORED_SETTINGS).explain()["kernels"]
     pieces = [k for k in kernels if k["generator"] == "contraction_fission"]
     assert len(pieces) > 1 and all(piece["jets"] and piece["layers"] for piece in pieces)
+
+
+def test_interrupt_stops_a_search_in_python(tmp_path, net, monkeypatch):
+    monkeypatch.setenv("TRIJET_CACHE", str(tmp_path / "cache"))
+    path = tmp_path / "saved"
+    code = """import signal, sys, trijet
+signal.signal(signal.SIGINT, signal.default_int_handler)
+trijet.compile(sys.argv[1], tune=True, tuning=sys.argv[2])"""
+    with subprocess.Popen(
+        [sys.executable, "-c", code, net, path], stderr=subprocess.PIPE
+    ) as process:
+        while not path.exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1].endswith(b"KeyboardInterrupt\n")
+    assert not any("choice" in entry for entry in entries(path))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
