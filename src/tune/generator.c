@@ -67,9 +67,16 @@ tj_nodes tj_kernels_of(const tj_graph *graph)
     return nodes;
 }
 
+static bool is_picture(const tj_value *input)
+{
+    enum { MOST_COLOURS = 4 };
+    return tj_rank(input) == 4
+           && (tj_dim(input, 1)->high <= MOST_COLOURS || tj_dim(input, 3)->high <= MOST_COLOURS);
+}
+
 int64_t *tj_typical_sizes(const tj_graph *graph)
 {
-    enum { USUAL = 64, LARGEST = 1024, TINY_SAMPLE = 1024 };
+    enum { USUAL = 64, LARGEST = 1024, TINY_SAMPLE = 1024, PICTURE = 256 };
     int count = graph->module->exprs.symbols.count;
     int64_t *sizes = TJ_NEW(graph->module->arena, int64_t, count);
     for (int64_t size = USUAL, failures = 1; failures && size <= LARGEST; size *= 2) {
@@ -78,6 +85,9 @@ int64_t *tj_typical_sizes(const tj_graph *graph)
         for (int i = 0; i < graph->inputs.count; i++) {
             const tj_value *input = graph->inputs.at[i];
             tj_dims sample = tj_dims_range(tj_shape(input), 1, TJ_MAX_RANK);
+            for (int axis = 0; is_picture(input) && axis < sample.count; axis++)
+                if (sample.at[axis]->kind == TJ_EXPR_SYMBOL)
+                    sizes[sample.at[axis]->number] = tj_max(size, PICTURE);
             if (tj_dim(input, 0)->kind == TJ_EXPR_SYMBOL
                 && tj_product(input->exprs, &sample)->high > TINY_SAMPLE)
                 sizes[tj_dim(input, 0)->number] = 1;

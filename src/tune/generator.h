@@ -28,7 +28,7 @@ tj_status tj_apply_defaults(const tj_generator *const *generators, tj_graph *gra
 /* A graph's kernels, those in its regions too, in the order in which they are written. */
 tj_nodes tj_kernels_of(const tj_graph *graph);
 /* By symbol, the sizes to choose configs for: a batch of one unless samples are tiny, and else the
- * smallest power of two from 64 on that the graph accepts. */
+ * smallest power of two from 64 on, or 256 for the sides of a picture, that the graph accepts. */
 int64_t *tj_typical_sizes(const tj_graph *graph);
 
 /* The usual `apply`: the notes "generator" and "config", which the target's writer follows. */
