@@ -132,6 +132,23 @@ static tj_status disagreement(const tj_trial *t, const tj_verdict *verdict)
                    cli_list(t->arena, json_object_get(kernel, "layers"), SIZE_MAX));
 }
 
+/* A chain of kernels hides the tensors within it, so the search is made again with no chains. If
+ * the model is then right, the fault is the chain's. */
+static tj_status locate(cli_call *call, const tj_graph *graph, const tj_trial *trial,
+                        const tj_verdict *verdict)
+{
+    const json_t *kernels = json_object_get(trial->model->folder.manifest, "kernels");
+    if (verdict->kernel >= 0
+        && !json_object_get(json_array_get(kernels, (size_t)verdict->kernel), "parts"))
+        return disagreement(trial, verdict);
+    tj_trial apart;
+    tj_verdict finer;
+    tj_put_attr(&call->compiler->arena, &call->compiler->settings, TJ_INT("apart", 1));
+    TJ_TRY(run_once(call, CHECK_SIZE, &apart));
+    TJ_TRY(tj_trial_check(&apart, graph, &finer));
+    return finer.agrees ? disagreement(trial, verdict) : disagreement(&apart, &finer);
+}
+
 tj_status cli_check(cli_call *call)
 {
     tj_source source;
@@ -155,5 +172,5 @@ tj_status cli_check(cli_call *call)
     }
     cli_print("inputs: %s\n", inputs_text(&trial));
     cli_print_table(&table);
-    return verdict.agrees ? TJ_OK : disagreement(&trial, &verdict);
+    return verdict.agrees ? TJ_OK : locate(call, graph, &trial, &verdict);
 }

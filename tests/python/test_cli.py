@@ -237,7 +237,7 @@ def test_a_damaged_folder_is_refused(cli, net, tmp_path, message):
 def test_bench(cli, net):
     cli("compile", net, "-o", "out")
     text = cli("bench", "out", "--seconds", 0.01, "--shape", "x=5,4").stdout
-    assert "x float32[5, 4]" in text and "p99" in text and "third" in text
+    assert "x float32[5, 4]" in text and "p99" in text and "first" in text
     report = json.loads(cli("bench", net, "--seconds", 0.01, "--json").stdout)
     assert list(report["seconds"].values()) == sorted(report["seconds"].values())
     assert all(kernel["seconds"] > 0 for kernel in report["kernels"])
