@@ -17,6 +17,11 @@ def session_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def children_find_the_package(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
+
+
 @pytest.fixture
 def command():
     return COMMAND
