@@ -92,6 +92,7 @@ static inline bool tj_equals(tj_expr e, int64_t value)
 
 /* True only when it can be proved for all values of the symbols and axes. */
 bool tj_proves_nonnegative(tj_expr e);
+bool tj_proves_within(tj_expr e, tj_expr limit); /* 0 <= e < limit */
 /* Puts values[n], where it is not null, in place of axis n. */
 tj_expr tj_substitute(tj_expr e, const tj_expr *values, int count);
 tj_expr tj_substitute_axis(tj_expr e, tj_expr axis, tj_expr value);
@@ -110,6 +111,10 @@ tj_dims tj_numbers(tj_exprs *pool, const int64_t *values, int count);
     tj_numbers(pool, (const int64_t[]){__VA_ARGS__}, TJ_COUNT(((const int64_t[]){__VA_ARGS__})))
 #define TJ_DIMS(...) ((tj_dims){TJ_COUNT(((tj_expr[]){__VA_ARGS__})), {__VA_ARGS__}})
 tj_dims tj_dims_range(const tj_dims *dims, int begin, int end);
+/* The entries of a list in the given order: the shape or the order after a transpose. */
+tj_dims tj_permuted(const tj_dims *list, const tj_dims *order);
+/* The last axis whose size is not 1; else 0. */
+int tj_last_long_axis(const tj_dims *shape);
 bool tj_dims_equal(const tj_dims *a, const tj_dims *b);
 bool tj_dims_static(const tj_dims *dims);
 tj_expr tj_product(tj_exprs *pool, const tj_dims *dims);

@@ -92,6 +92,8 @@ typedef struct {
 tj_blob *tj_blob_new(size_t size); /* not initialised; null when memory is short */
 tj_blob *tj_blob_hold(tj_blob *blob);
 void tj_blob_drop(tj_blob *blob);
+/* Hands a reference to the arena. */
+void tj_keep_blob(tj_arena *arena, tj_blob *blob);
 
 typedef struct {
     tj_elem elem;

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/rt-entry.h"
 #include "driver/error.h"
 #include "jets/jets.h"
 #include "ops/families.h"
 #include "passes/passes.h"
 #include "targets/cpu/cpu.h"
 
-enum { MAX_THREADS = 256, LONGEST_NAME = 64 };
+enum { LONGEST_NAME = 64 };
 
 static const tj_target targets[] = {
     {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write},
@@ -61,9 +62,9 @@ static tj_status set_cpu(trijet_compiler *c, const char *value)
 static tj_status set_threads(trijet_compiler *c, const char *value)
 {
     int64_t threads;
-    if (!tj_parse_integer(value, 1, MAX_THREADS, &threads))
+    if (!tj_parse_integer(value, 1, RT_MAX_THREADS, &threads))
         return tj_fail(&c->arena, "threads must be a whole number from 1 to %d, not \"%s\"",
-                       MAX_THREADS, value);
+                       RT_MAX_THREADS, value);
     return put(c, TJ_INT("threads", threads));
 }
 
@@ -141,7 +142,7 @@ static tj_status start(tj_arena *scratch, void *compiler)
     c->known_changes = c->registry->changes;
     c->target = &targets[0];
     put(c, TJ_TEXT("name", "model"));
-    put(c, TJ_INT("threads", tj_min(tj_cpu_count(), MAX_THREADS)));
+    put(c, TJ_INT("threads", tj_min(tj_cpu_count(), RT_MAX_THREADS)));
     put(c, TJ_INT("tune", 0));
     return set_cpu(c, "native");
 }

@@ -17,16 +17,6 @@ typedef struct {
     bool swapped, column_major;
 } layout;
 
-static void drop_blob(void *blob)
-{
-    tj_blob_drop(blob);
-}
-
-void tj_keep_blob(tj_arena *arena, tj_blob *blob)
-{
-    tj_defer(arena, drop_blob, blob);
-}
-
 static const char *value_of(const char *header, const char *key)
 {
     const char *at = strstr(header, key);

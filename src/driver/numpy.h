@@ -21,7 +21,4 @@ tj_status tj_npy_parse(tj_arena *arena, tj_bytes file, tj_tensor *tensor);
 /* What comes before the tensor's bytes. */
 tj_bytes tj_npy_header(tj_arena *arena, const tj_tensor *tensor);
 
-/* Hands a reference to the arena. */
-void tj_keep_blob(tj_arena *arena, tj_blob *blob);
-
 #endif

@@ -27,6 +27,22 @@ tj_dims tj_dims_range(const tj_dims *dims, int begin, int end)
     return range;
 }
 
+tj_dims tj_permuted(const tj_dims *list, const tj_dims *order)
+{
+    tj_dims result = *order;
+    for (int i = 0; i < order->count; i++)
+        result.at[i] = list->at[order->at[i]->number];
+    return result;
+}
+
+int tj_last_long_axis(const tj_dims *shape)
+{
+    int axis = shape->count ? shape->count - 1 : 0;
+    while (axis > 0 && tj_equals(shape->at[axis], 1))
+        axis--;
+    return axis;
+}
+
 bool tj_dims_equal(const tj_dims *a, const tj_dims *b)
 {
     return a->count == b->count && !memcmp(a->at, b->at, (size_t)a->count * sizeof(tj_expr));

@@ -83,7 +83,7 @@ bool tj_proves_nonnegative(tj_expr e)
     return proved;
 }
 
-static bool proves_below(tj_expr e, tj_expr limit)
+bool tj_proves_within(tj_expr e, tj_expr limit)
 {
     return tj_proves_nonnegative(e) && tj_proves_nonnegative(tj_offset(tj_minus(limit, e), -1));
 }
@@ -122,7 +122,7 @@ static tj_expr common_unit(tj_expr e, tj_expr divisor, tj_expr *coarse, tj_expr 
         if (unit->number == 1)
             continue;
         *coarse = split(e, unit, fine);
-        if (proves_below(*fine, unit))
+        if (tj_proves_within(*fine, unit))
             return unit;
     }
     return NULL;
@@ -146,7 +146,7 @@ static bool divides(tj_expr divisor, tj_expr e)
 
 static tj_expr divide_rest(tj_expr e, tj_expr divisor)
 {
-    if (tj_equals(e, 0) || proves_below(e, divisor))
+    if (tj_equals(e, 0) || tj_proves_within(e, divisor))
         return tj_number(e->pool, 0);
     tj_expr coarse, fine, unit = common_unit(e, divisor, &coarse, &fine);
     if (unit)
@@ -175,7 +175,7 @@ tj_expr tj_modulo(tj_expr a, tj_expr divisor)
         return tj_number(a->pool, 0);
     tj_expr e;
     split(a, divisor, &e);
-    if (tj_equals(e, 0) || proves_below(e, divisor))
+    if (tj_equals(e, 0) || tj_proves_within(e, divisor))
         return e;
     tj_expr coarse, fine, unit = common_unit(e, divisor, &coarse, &fine);
     if (unit)

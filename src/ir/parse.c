@@ -308,10 +308,10 @@ static void check_bounds(tj_builder *b, const tj_node *node)
     tj_dims axes = tj_axes_over(b->exprs, space, 0);
     for (int i = 0; i < index->count; i++) {
         tj_expr at = tj_substitute(index->at[i], axes.at, axes.count);
-        tj_expr room = tj_offset(tj_minus(tj_dim(node->in[0], i), at), -1);
+        tj_expr size = tj_dim(node->in[0], i);
         bool is_static =
-            !at->symbolic && !room->symbolic && tj_dims_static(space) && !(at->axes >> axes.count);
-        if (is_static && !(tj_proves_nonnegative(at) && tj_proves_nonnegative(room)))
+            !at->symbolic && !size->symbolic && tj_dims_static(space) && !(at->axes >> axes.count);
+        if (is_static && !tj_proves_within(at, size))
             tj_reject(b, "the index %s may be out of range", tj_expr_text(index->at[i]));
     }
 }

@@ -52,3 +52,13 @@ double tj_tensor_at(const tj_tensor *tensor, int64_t position)
     tj_load_cells(tensor->elem, tensor->blob->data, position, 1, 1, &cell);
     return tj_is_float(tensor->elem) ? cell.f : tj_convert(cell, tensor->elem, TJ_ELEM(TJ_F64)).f;
 }
+
+static void drop_blob(void *blob)
+{
+    tj_blob_drop(blob);
+}
+
+void tj_keep_blob(tj_arena *arena, tj_blob *blob)
+{
+    tj_defer(arena, drop_blob, blob);
+}

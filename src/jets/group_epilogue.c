@@ -86,10 +86,7 @@ tj_dims tj_epilogue_index(const tj_node *anchor, tj_dims index)
         if (node->op != &tj_op_transpose)
             continue;
         tj_dims before = relabelled(labelled, value, &index);
-        const tj_dims *order = tj_attr_dims(node, "order");
-        index.count = order->count;
-        for (int i = 0; i < order->count; i++)
-            index.at[i] = before.at[order->at[i]->number];
+        index = tj_permuted(&before, tj_attr_dims(node, "order"));
         labelled = node->out;
     }
     return relabelled(labelled, value, &index);

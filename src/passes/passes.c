@@ -1,13 +1,5 @@
 #include "passes/passes.h"
 
-tj_dims tj_permuted(const tj_dims *list, const tj_dims *order)
-{
-    tj_dims result = *order;
-    for (int i = 0; i < order->count; i++)
-        result.at[i] = list->at[order->at[i]->number];
-    return result;
-}
-
 tj_value *tj_remake(tj_builder *b, const tj_node *node, tj_args args)
 {
     tj_value *result = tj_apply(b, node->op, args);

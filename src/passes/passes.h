@@ -12,8 +12,6 @@ extern const tj_pass tj_pass_dead_code, tj_pass_fold_constants, tj_pass_common_s
 
 tj_status tj_register_passes(tj_registry *registry);
 
-/* The entries of a list in the given order: the shape or the order after a transpose. */
-tj_dims tj_permuted(const tj_dims *list, const tj_dims *order);
 /* The same operator on other operands, with the same layer and notes. */
 tj_value *tj_remake(tj_builder *b, const tj_node *node, tj_args args);
 /* The user or a quantizer chose how the node rounds, so no pass may merge it with another. */

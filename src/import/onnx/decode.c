@@ -15,11 +15,6 @@ typedef struct {
     const char *failure;
 } decoder;
 
-static void drop_blob(void *blob)
-{
-    tj_blob_drop(blob);
-}
-
 static void *allocate(void *context, size_t size)
 {
     decoder *d = context;
@@ -35,7 +30,7 @@ static void *allocate(void *context, size_t size)
         d->failure = "out of memory";
         return NULL;
     }
-    tj_defer(scratch, drop_blob, blob);
+    tj_keep_blob(scratch, blob);
     *tj_table_slot(scratch, &d->model->blobs, &blob->data, sizeof blob->data) = blob;
     return blob->data;
 }

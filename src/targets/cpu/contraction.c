@@ -33,9 +33,7 @@ typedef struct {
 
 static product product_of(const tj_node *node)
 {
-    int innermost = tj_rank(node->out) - 1;
-    while (innermost > 0 && tj_equals(tj_dim(node->out, innermost), 1))
-        innermost--;
+    int innermost = tj_last_long_axis(tj_shape(node->out));
     bool swapped = tj_equals(tj_dim(node->in[1], innermost), 1);
     product p = {node, node->in[swapped], node->in[!swapped]};
     for (int axis = 0; axis < tj_rank(node->out); axis++) {
@@ -144,9 +142,7 @@ bool tj_cpu_is_product(const tj_node *contract)
     if (contract->out->type.elem.kind != TJ_F32 || !tj_rank(contract->out))
         return false;
     product p = product_of(contract);
-    int innermost = tj_rank(contract->out) - 1;
-    while (innermost > 0 && tj_equals(tj_dim(contract->out, innermost), 1))
-        innermost--;
+    int innermost = tj_last_long_axis(tj_shape(contract->out));
     /* Packing at run time pays only if several rows share it. */
     return p.kind[innermost] == COLUMNS && p.extent[DEPTH]->high > 0
            && tj_count(contract->out)->high > 0

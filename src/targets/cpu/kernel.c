@@ -100,6 +100,16 @@ tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value)
     return copy;
 }
 
+tj_value *tj_computed(tj_builder *b, tj_value *value)
+{
+    tj_tensor tensor;
+    if (b->status || (b->status = tj_interpret_constants(value->node, &tensor)))
+        return value;
+    tj_value *constant = tj_constant(b, &tensor);
+    tj_blob_drop(tensor.blob);
+    return constant;
+}
+
 tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value *matrices,
                                int pitch, const char **name)
 {
@@ -109,12 +119,7 @@ tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value 
     tj_dims index = TJ_DIMS(tj_at(b, 0), tj_at(b, 2), tj_at(b, 3),
                             tj_plus(tj_scaled(tj_at(b, 1), pitch), tj_at(b, 4)));
     tj_value *panels = tj_read_padded(b, matrices, shape, index, 0);
-    TJ_TRY(b->status);
-    tj_tensor packed;
-    TJ_TRY(tj_interpret_constants(panels->node, &packed));
-    tj_value *constant = tj_constant(b, &packed);
-    tj_blob_drop(packed.blob);
-    *name = tj_kernel_operand_name(kernel, constant);
+    *name = tj_kernel_operand_name(kernel, tj_computed(b, panels));
     return b->status;
 }
 
@@ -128,8 +133,7 @@ unsigned tj_unsafe_axes(const tj_node *read_node)
     unsigned unsafe = 0;
     for (int i = 0; i < index->count; i++) {
         tj_expr at = tj_substitute(index->at[i], axes.at, axes.count);
-        tj_expr room = tj_offset(tj_minus(tj_dim(read_node->in[0], i), at), -1);
-        unsafe |= (unsigned)!(tj_proves_nonnegative(at) && tj_proves_nonnegative(room)) << i;
+        unsafe |= (unsigned)!tj_proves_within(at, tj_dim(read_node->in[0], i)) << i;
     }
     return unsafe;
 }

@@ -75,6 +75,8 @@ tj_hole tj_lanes_hole(const tj_kernel *kernel, const char *name, const char *var
 tj_builder tj_scratch_builder(const tj_kernel *kernel);
 bool tj_is_constant_view(const tj_value *value);
 tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value);
+/* A value that depends only on constants, as a constant, however large. */
+tj_value *tj_computed(tj_builder *b, tj_value *value);
 /* Stores [batch, point, depth, columns] as [batch, panel, point, depth, pitch], padded with zeros.
  */
 tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value *matrices,

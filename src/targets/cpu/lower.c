@@ -1,5 +1,4 @@
 /* The cpu target's passes: from operators to atoms, to kernels, to a config for each. */
-#include "ir/interpret.h"
 #include "ir/view.h"
 #include "jets/group.h"
 #include "targets/cpu/cpu.h"
@@ -50,11 +49,7 @@ static bool can_precompute(const tj_node *node)
 
 static tj_status precompute(tj_builder *b, tj_node *node)
 {
-    tj_tensor tensor;
-    TJ_TRY(tj_interpret_constants(node, &tensor));
-    tj_value *constant = tj_constant(b, &tensor);
-    tj_blob_drop(tensor.blob);
-    return tj_replace(b, node, constant);
+    return tj_replace(b, node, tj_computed(b, node->out));
 }
 
 /* The first axis of a large reduction over several, if too few come before it to share out. */

@@ -51,9 +51,7 @@ static tj_emitter *write_loops(tj_kernel *kernel, nesting n)
 static nesting choose_nesting(const tj_kernel *kernel)
 {
     const tj_dims *shape = tj_shape(kernel->result);
-    int last = shape->count ? shape->count - 1 : 0;
-    while (last > 0 && tj_equals(shape->at[last], 1))
-        last--;
+    int last = tj_last_long_axis(shape);
     tj_kernel trial = *kernel;
     const tj_emitter *plain = write_loops(&trial, (nesting){0, last});
     int free_axes = (int)tj_min(plain->shallowest_reduce, last + 1);
