@@ -17,7 +17,8 @@ add_compile_definitions(_GNU_SOURCE)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash
+                  hdf5 yaml-0.1)
 
 file(GLOB_RECURSE all_files CONFIGURE_DEPENDS src/* runtime/* include/*)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)

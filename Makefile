@@ -1,7 +1,8 @@
 # Shortcuts around CMake. On Debian and Ubuntu, each first installs what it lacks.
 
 BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev \
-	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libcmocka-dev
+	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libhdf5-dev libyaml-dev \
+	libcmocka-dev
 TEST_PACKAGES = python3-dev python3-venv
 LINT_PACKAGES = clang-format clang-tidy
 PYTHON ?= python3

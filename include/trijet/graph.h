@@ -202,6 +202,7 @@ typedef struct {
     const struct tj_registry *registry;    /* of the flow that is running */
     const struct tj_pass *pass;            /* the one that is running */
     const tj_listener *listener;           /* may be null */
+    const tj_tensor *samples; /* null, or typical data for each input, with samples on axis 0 */
 } tj_module;
 
 struct tj_graph {

@@ -10,6 +10,7 @@
 #include "ops/families.h"
 #include "passes/passes.h"
 #include "targets/cpu/cpu.h"
+#include "targets/fpga/fpga.h"
 
 enum { LONGEST_NAME = 64 };
 
@@ -137,6 +138,7 @@ static tj_status start(tj_arena *scratch, void *compiler)
     TJ_TRY(tj_register_ops(c->registry));
     TJ_TRY(tj_register_passes(c->registry));
     TJ_TRY(tj_register_jets(c->registry));
+    TJ_TRY(tj_fpga_register(c->registry));
     for (int i = 0; i < TJ_COUNT(targets); i++)
         TJ_TRY(targets[i].add_to(c->registry));
     c->known_changes = c->registry->changes;

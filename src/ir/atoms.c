@@ -174,13 +174,31 @@ const tj_op tj_op_concat = {
     .infer = infer_concat,
 };
 
+/* The fixed-point type that holds any sum of a reduce's terms. */
+static tj_elem exact_total(tj_builder *b, const tj_node *node)
+{
+    tj_elem type = node->in[0]->type.elem;
+    const tj_dims *axes = tj_attr_dims(node, "axes");
+    double terms = 1;
+    for (int i = 0; i < axes->count; i++)
+        terms *= (double)tj_dim(node->in[0], (int)axes->at[i]->number)->high;
+    int growth = terms > 1 ? (int)ceil(log2(terms)) : 0;
+    if (type.width + growth > 64 - type.is_unsigned)
+        tj_reject(b, "a fixed-point sum needs %d bits; the limit is 64", type.width + growth);
+    return (tj_elem){TJ_FIXED, (uint8_t)(type.width + growth), (int16_t)(type.integer + growth),
+                     type.is_unsigned};
+}
+
 static void infer_reduce(tj_builder *b, tj_node *node)
 {
-    check_combiner(b, node);
     tj_type type = node->in[0]->type;
     const tj_dims *axes = tj_attr_dims(node, "axes");
     for (int i = 0; i < axes->count; i++)
         type.shape.at[axes->at[i]->number] = tj_number(b->exprs, 1);
+    if (type.elem.kind == TJ_FIXED && tj_fn_of(node) == TJ_ADD)
+        type.elem = exact_total(b, node);
+    else
+        check_combiner(b, node);
     tj_add_result(node, type);
 }
 

@@ -16,6 +16,7 @@ extern const tj_op *const tj_activation_ops[];
 extern const tj_op *const tj_statistics_ops[];
 extern const tj_op *const tj_resample_ops[];
 extern const tj_op *const tj_quantize_ops[];
+extern const tj_op *const tj_quantizer_ops[];
 extern const tj_op *const tj_recurrent_ops[];
 extern const tj_op *const tj_attention_ops[];
 

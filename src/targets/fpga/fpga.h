@@ -1,0 +1,28 @@
+/* What the FPGA targets share. It reads the module's `samples` and these settings:
+ *
+ *   config      JSON text: an hls4ml configuration, with "HLSConfig" inside it
+ *   tolerance   a float */
+#ifndef TJ_TARGETS_FPGA_FPGA_H
+#define TJ_TARGETS_FPGA_FPGA_H
+
+#include <jansson.h>
+
+#include "trijet/flow.h"
+
+/* Registers the flows "fpga:layers", which brings an imported graph to the layers that a
+ * configuration speaks of, and "fpga:fixed", which goes on to the graph of fixed_graph.h. */
+tj_status tj_fpga_register(tj_registry *registry);
+
+/* Both lists are in the order of the graph, and the arena releases them.
+ *
+ * Of an imported graph: {"name", "class", "types": {role: "auto" or a quantizer's type},
+ * "attributes": {key: default}} for each layer, which is all that a configuration may set. */
+tj_status tj_fpga_describe_layers(const tj_graph *graph, json_t **layers);
+/* Of a fixed-point graph: {"name", "class", "index", "inputs": [layer names], "shape", "types":
+ * {role: type}, "weights": {role: [shape]}, "reuse", "multipliers", "multiplier_cost"}. */
+json_t *tj_fpga_explain(const tj_graph *graph);
+
+/* A type as hls4ml prints it: "fixed<16,6,TRN,WRAP,0>". */
+const char *tj_fpga_type_text(tj_arena *arena, tj_elem type);
+
+#endif
