@@ -1,4 +1,6 @@
 /* The atoms that move and combine elements. */
+#include <math.h>
+
 #include "ir/maps.h"
 
 static void infer_nothing(tj_builder *b, tj_node *node)
@@ -122,7 +124,7 @@ static void check_combiner(tj_builder *b, const tj_node *node)
     if (!is_extreme && fn != TJ_ADD && fn != TJ_MUL)
         tj_reject(b, "\"fn\" must be add, mul, min or max");
     else if (!is_extreme && node->in[0]->type.elem.kind == TJ_FIXED)
-        tj_reject(b, "the order of a fixed-point sum decides its bits: write it as a scan");
+        tj_reject(b, "the order of fixed-point steps that round decides their bits: write a scan");
 }
 
 static void infer_write(tj_builder *b, tj_node *node)
