@@ -120,5 +120,9 @@ const char *tj_quoted(tj_arena *arena, const char *name);
 const char *tj_join(tj_arena *arena, const tj_strings *parts, const char *separator);
 /* Adds a string unless an equal one is there. */
 void tj_add_unique(tj_arena *arena, tj_strings *strings, const char *string);
+/* The choice that a word is most likely a misspelling of, in any case; null if none is near. */
+const char *tj_nearest(const char *word, const tj_strings *choices);
+/* To end a message about such a word: `; did you mean "..."?`, or nothing. */
+const char *tj_suggestion(tj_arena *arena, const char *word, const tj_strings *choices);
 
 #endif

@@ -1,4 +1,5 @@
 /* Building strings. */
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -69,4 +70,48 @@ void tj_add_unique(tj_arena *arena, tj_strings *strings, const char *string)
         if (!strcmp(strings->at[i], string))
             return;
     TJ_PUSH(arena, *strings, string);
+}
+
+enum { LONGEST_COMPARED = 128 };
+
+static bool alike(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* The fewest letters to add, drop, change or swap with a neighbour. */
+static int64_t edit_distance(const char *a, const char *b)
+{
+    int rows = (int)strnlen(a, LONGEST_COMPARED), columns = (int)strnlen(b, LONGEST_COMPARED);
+    int64_t costs[3][LONGEST_COMPARED + 1] = {{0}};
+    for (int i = 0; i <= rows; i++) {
+        int64_t *row = costs[i % 3];
+        const int64_t *above = costs[(i + 2) % 3], *earlier = costs[(i + 1) % 3];
+        for (int j = 0; j <= columns; j++) {
+            row[j] = !i || !j ? i + j
+                              : tj_min(tj_min(above[j], row[j - 1]) + 1,
+                                       above[j - 1] + !alike(a[i - 1], b[j - 1]));
+            if (i > 1 && j > 1 && alike(a[i - 1], b[j - 2]) && alike(a[i - 2], b[j - 1]))
+                row[j] = tj_min(row[j], earlier[j - 2] + 1);
+        }
+    }
+    return costs[rows % 3][columns];
+}
+
+const char *tj_nearest(const char *word, const tj_strings *choices)
+{
+    const char *nearest = NULL;
+    int64_t least = ((int64_t)strlen(word) + 2) / 3 + 1;
+    for (int i = 0; i < choices->count; i++) {
+        int64_t distance = edit_distance(word, choices->at[i]);
+        if (distance < least)
+            nearest = choices->at[i], least = distance;
+    }
+    return nearest;
+}
+
+const char *tj_suggestion(tj_arena *arena, const char *word, const tj_strings *choices)
+{
+    const char *nearest = tj_nearest(word, choices);
+    return nearest ? tj_format(arena, "; did you mean \"%s\"?", nearest) : "";
 }
