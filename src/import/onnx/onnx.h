@@ -2,14 +2,8 @@
 #ifndef TJ_IMPORT_ONNX_ONNX_H
 #define TJ_IMPORT_ONNX_ONNX_H
 
+#include "import/pinned_shape.h"
 #include "trijet/flow.h"
-
-/* The sizes that the user gave for one input. */
-typedef struct {
-    const char *input;
-    int rank;
-    int64_t dims[TJ_MAX_RANK];
-} tj_pinned_shape;
 
 typedef struct {
     const void *bytes;
