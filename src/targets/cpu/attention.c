@@ -2,39 +2,16 @@
 #include <math.h>
 
 #include "codegen/c_text.h"
+#include "codegen/contraction.h"
 #include "ir/view.h"
 #include "targets/cpu/element.h"
 
 enum { MAX_DEPTH = 1024, MAX_ROWS = 8, MAX_VECTORS = 4 };
 
-static bool is_shared_by_heads(const tj_value *x, const tj_value *result, int axis)
-{
-    tj_expr own = tj_dim(x, axis), all = tj_dim(result, axis);
-    return axis == -3 && tj_is_number(own) && tj_is_number(all) && own->number > 1
-           && all->number > own->number;
-}
-
-/* Sizes that broadcast only at run time are left to the formula. */
 bool tj_cpu_is_attention(const tj_node *node)
 {
-    if (node->op != &tj_op_sdpa || node->out->type.elem.kind != TJ_F32)
-        return false;
-    const tj_value *q = node->in[TJ_SDPA_Q], *k = node->in[TJ_SDPA_K], *v = node->in[TJ_SDPA_V];
-    for (int i = 0; i < node->input_count; i++) {
-        for (int axis = -tj_rank(node->in[i]); axis < 0; axis++) {
-            bool is_mask = i >= TJ_SDPA_MASK;
-            tj_expr own = tj_dim(node->in[i], axis),
-                    wanted = is_mask && axis == -1 ? tj_dim(k, -2) : tj_dim(node->out, axis);
-            if ((is_mask || axis < -2) && own != wanted && !tj_equals(own, 1)
-                && (is_mask || !is_shared_by_heads(node->in[i], node->out, axis)))
-                return false;
-        }
-    }
-    tj_expr depth = tj_dim(q, -1), width = tj_dim(v, -1);
-    return tj_is_number(depth) && tj_is_number(width) && depth == tj_dim(k, -1)
-           && tj_dim(k, -2) == tj_dim(v, -2) && tj_dim(q, -2) == tj_dim(node->out, -2)
-           && depth->number > 0 && depth->number <= MAX_DEPTH && width->number > 0
-           && tj_dim(k, -2)->high > 0;
+    return tj_is_regular_attention(node) && node->out->type.elem.kind == TJ_F32
+           && tj_dim(node->in[TJ_SDPA_Q], -1)->number <= MAX_DEPTH;
 }
 
 static bool supports(const tj_generator *self, const tj_node *call)
@@ -88,7 +65,7 @@ static const char *operand_code(tj_kernel *k, const tj_value *x, const char *row
     tj_dims heads = tj_dims_range(tj_shape(out), 0, tj_rank(out) - 2);
     tj_emitter *e = tj_emitter_new(k);
     tj_dims index = tj_unflatten(&heads, tj_variable(e, "head", tj_product(k->exprs, &heads)));
-    if (is_shared_by_heads(x, out, -3))
+    if (tj_is_shared_by_heads(x, out, -3))
         index.at[heads.count - 1] =
             tj_over(index.at[heads.count - 1], tj_over(tj_dim(out, -3), tj_dim(x, -3)));
     tj_dims_push(&index, tj_variable(e, row, tj_dim(x, -2)));

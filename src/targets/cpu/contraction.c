@@ -6,10 +6,10 @@
 #include <math.h>
 
 #include "codegen/c_text.h"
+#include "codegen/contraction.h"
 #include "ir/view.h"
 #include "targets/cpu/element.h"
 
-enum { BATCH, ROWS, COLUMNS, DEPTH, KINDS };
 enum {
     SHORT_RUN = 32, /* below this, testing bounds at each tap shows in the time */
     MAX_ZEROS = 1 << 24,
@@ -23,58 +23,10 @@ enum {
     CHEAP_EPILOGUE = 8,  /* maps; a longer one loops over the rows, to keep code small */
 };
 
-typedef struct {
-    const tj_node *node;
-    const tj_value *x, *w;
-    int kind[TJ_MAX_RANK];
-    tj_dims sizes[KINDS];
-    tj_expr extent[KINDS];
-} product;
-
-static product product_of(const tj_node *node)
-{
-    int innermost = tj_last_long_axis(tj_shape(node->out));
-    bool swapped = tj_equals(tj_dim(node->in[1], innermost), 1);
-    product p = {node, node->in[swapped], node->in[!swapped]};
-    for (int axis = 0; axis < tj_rank(node->out); axis++) {
-        bool in_x = !tj_equals(tj_dim(p.x, axis), 1), in_w = !tj_equals(tj_dim(p.w, axis), 1);
-        p.kind[axis] = tj_attr_axes(node, "axes") >> axis & 1 ? DEPTH
-                       : in_x == in_w                         ? BATCH
-                       : in_x                                 ? ROWS
-                                                              : COLUMNS;
-        tj_dims_push(&p.sizes[p.kind[axis]], tj_dim(in_x ? p.x : p.w, axis));
-    }
-    for (int kind = 0; kind < KINDS; kind++)
-        p.extent[kind] = tj_product(node->out->exprs, &p.sizes[kind]);
-    return p;
-}
-
-/* An index over all axes, from the digits of each kind. */
-static tj_dims join_digits(const product *p, const tj_dims *digits)
-{
-    tj_dims index = {0};
-    int next[KINDS] = {0};
-    for (int axis = 0; axis < tj_rank(p->x); axis++)
-        tj_dims_push(&index, digits[p->kind[axis]].at[next[p->kind[axis]]++]);
-    return index;
-}
-
-static tj_dims index_in(const product *p, const tj_value *value, tj_expr batch, tj_expr row,
-                        tj_expr column, tj_expr k)
-{
-    tj_expr positions[KINDS] = {batch, row, column, k};
-    tj_dims digits[KINDS];
-    for (int kind = 0; kind < KINDS; kind++)
-        digits[kind] = tj_unflatten(&p->sizes[kind],
-                                    positions[kind] ? positions[kind] : tj_number(value->exprs, 0));
-    tj_dims index = join_digits(p, digits);
-    return tj_broadcast_index(value, &index);
-}
-
 /* A constant that is broadcast along an open part of the depth has no packed form yet. */
-static bool is_packed_ahead(const product *p)
+static bool is_packed_ahead(const tj_contraction *p)
 {
-    return tj_is_constant_view(p->w) && tj_is_number(p->extent[DEPTH]);
+    return tj_is_constant_view(p->w) && tj_is_number(p->extent[TJ_DEPTH]);
 }
 
 /* How the rows are read: the depth is `taps` runs of `run` elements that lie `stride` apart. */
@@ -89,25 +41,26 @@ static const char *const axis_names[] = {
     [BATCH_AXIS] = "batch", [ROW_AXIS] = "m", [TAP_AXIS] = "tap"};
 
 /* Tries runs over the depth's axes from `first` on, each cut into `pieces`. */
-static bool try_reading(const product *p, int views, int first, int64_t pieces, reading *r)
+static bool try_reading(const tj_contraction *p, int views, int first, int64_t pieces, reading *r)
 {
     tj_exprs *pool = p->x->exprs;
-    tj_dims outer = tj_dims_range(&p->sizes[DEPTH], 0, first),
-            inner = tj_dims_range(&p->sizes[DEPTH], first, TJ_MAX_RANK);
+    tj_dims outer = tj_dims_range(&p->sizes[TJ_DEPTH], 0, first),
+            inner = tj_dims_range(&p->sizes[TJ_DEPTH], first, TJ_MAX_RANK);
     *r = (reading){.taps = tj_scaled(tj_product(pool, &outer), pieces),
                    .run = tj_over_int(tj_product(pool, &inner), pieces)};
-    r->batch = tj_axis(pool, BATCH_AXIS, p->extent[BATCH]);
-    r->row = tj_axis(pool, ROW_AXIS, p->extent[ROWS]);
+    r->batch = tj_axis(pool, BATCH_AXIS, p->extent[TJ_BATCH]);
+    r->row = tj_axis(pool, ROW_AXIS, p->extent[TJ_ROWS]);
     r->tap = tj_axis(pool, TAP_AXIS, r->taps);
     tj_expr k = tj_axis(pool, RUN_AXIS, r->run), zero = tj_number(pool, 0);
-    tj_dims digits[KINDS] = {
-        tj_unflatten(&p->sizes[BATCH], r->batch), tj_unflatten(&p->sizes[ROWS], r->row),
-        tj_unflatten(&p->sizes[COLUMNS], zero), tj_unflatten(&outer, tj_over_int(r->tap, pieces))};
+    tj_dims digits[TJ_AXIS_KINDS] = {tj_unflatten(&p->sizes[TJ_BATCH], r->batch),
+                                     tj_unflatten(&p->sizes[TJ_ROWS], r->row),
+                                     tj_unflatten(&p->sizes[TJ_COLUMNS], zero),
+                                     tj_unflatten(&outer, tj_over_int(r->tap, pieces))};
     tj_dims in_run = tj_unflatten(
         &inner, tj_plus(tj_times(tj_modulo(r->tap, tj_number(pool, pieces)), r->run), k));
     for (int i = 0; i < in_run.count; i++)
-        tj_dims_push(&digits[DEPTH], in_run.at[i]);
-    tj_dims index = join_digits(p, digits);
+        tj_dims_push(&digits[TJ_DEPTH], in_run.at[i]);
+    tj_dims index = tj_join_digits(p, digits);
     r->access = tj_resolve_views(p->x, tj_broadcast_index(p->x, &index), views);
     r->stride = k->axes ? tj_slope(r->access.offset, k) : zero;
     for (int i = 0; i < r->access.bound_count; i++)
@@ -120,20 +73,20 @@ static bool try_reading(const product *p, int views, int first, int64_t pieces, 
 }
 
 /* The longest runs there are; at worst, runs of one element. */
-static reading find_reading(const product *p, int views, int64_t pieces)
+static reading find_reading(const tj_contraction *p, int views, int64_t pieces)
 {
     reading r;
     for (int first = 0;
-         !try_reading(p, views, first, first < p->sizes[DEPTH].count ? pieces : 1, &r);)
+         !try_reading(p, views, first, first < p->sizes[TJ_DEPTH].count ? pieces : 1, &r);)
         first++;
     return r;
 }
 
-static tj_expr innermost_depth(const product *p)
+static tj_expr innermost_depth(const tj_contraction *p)
 {
     tj_expr size = tj_number(p->x->exprs, 1);
-    for (int i = 0; i < p->sizes[DEPTH].count; i++)
-        size = tj_equals(p->sizes[DEPTH].at[i], 1) ? size : p->sizes[DEPTH].at[i];
+    for (int i = 0; i < p->sizes[TJ_DEPTH].count; i++)
+        size = tj_equals(p->sizes[TJ_DEPTH].at[i], 1) ? size : p->sizes[TJ_DEPTH].at[i];
     return size;
 }
 
@@ -141,18 +94,18 @@ bool tj_cpu_is_product(const tj_node *contract)
 {
     if (contract->out->type.elem.kind != TJ_F32 || !tj_rank(contract->out))
         return false;
-    product p = product_of(contract);
+    tj_contraction p = tj_contraction_of(contract);
     int innermost = tj_last_long_axis(tj_shape(contract->out));
     /* Packing at run time pays only if several rows share it. */
-    return p.kind[innermost] == COLUMNS && p.extent[DEPTH]->high > 0
+    return p.kind[innermost] == TJ_COLUMNS && p.extent[TJ_DEPTH]->high > 0
            && tj_count(contract->out)->high > 0
-           && (p.extent[ROWS]->high > 1 || is_packed_ahead(&p));
+           && (p.extent[TJ_ROWS]->high > 1 || is_packed_ahead(&p));
 }
 
 /* Reads through as many views as leave whole runs, close together unless they are very short. */
 void tj_cpu_product_demand(const tj_node *contract, tj_values *stored)
 {
-    product p = product_of(contract);
+    tj_contraction p = tj_contraction_of(contract);
     tj_expr channels = innermost_depth(&p);
     reading r;
     for (int views = TJ_MAX_VIEWS; views >= 0; views--) {
@@ -160,7 +113,7 @@ void tj_cpu_product_demand(const tj_node *contract, tj_values *stored)
         bool is_whole = !tj_equals(r.run, 1) || channels->high <= FEW_CHANNELS;
         if (is_whole
             && (r.stride->high <= 1 || channels->high <= FEW_CHANNELS
-                || p.extent[COLUMNS]->high <= 64))
+                || p.extent[TJ_COLUMNS]->high <= 64))
             break;
     }
     /* The Winograd generator reads a concat in place. */
@@ -174,46 +127,47 @@ static bool supports(const tj_generator *self, const tj_node *call)
     const tj_node *anchor = tj_cpu_anchor(call);
     if (!anchor || anchor->op != &tj_op_contract || tj_cpu_is_window(anchor))
         return false;
-    product p = product_of(anchor);
+    tj_contraction p = tj_contraction_of(anchor);
     const tj_value *base = find_reading(&p, TJ_MAX_VIEWS, 1).access.base;
     return base->blob || tj_is(base, &tj_op_input);
 }
 
 /* Threads split whichever is larger: the weights, so that each is fetched once, or the rows, so
  * that each thread keeps its part of the data from one kernel to the next. */
-static bool splits_columns(const tj_module *module, const product *p)
+static bool splits_columns(const tj_module *module, const tj_contraction *p)
 {
     enum { FEW_ROWS = 16 };
-    double rows = tj_typical(p->extent[ROWS]), depth = tj_typical(p->extent[DEPTH]),
-           columns = tj_typical(p->extent[COLUMNS]);
+    double rows = tj_typical(p->extent[TJ_ROWS]), depth = tj_typical(p->extent[TJ_DEPTH]),
+           columns = tj_typical(p->extent[TJ_COLUMNS]);
     bool are_cheap = 4 * depth * columns < tj_cpu_isa(module)->cache_bytes * 0.75
                      && rows > FEW_ROWS * tj_cpu_threads(module);
     return depth * columns > rows * (depth + columns) && !are_cheap;
 }
 
 /* Small weights stay in the cache while a few rows pass them; large ones are passed by many. */
-static int64_t task_rows(const tj_module *module, const product *p, tj_tile tile, bool by_columns)
+static int64_t task_rows(const tj_module *module, const tj_contraction *p, tj_tile tile,
+                         bool by_columns)
 {
     enum { MOST_ROWS = 256, FEW_ROWS = 48, TASKS_PER_THREAD = 4 };
     int threads = by_columns ? 1 : tj_cpu_threads(module);
-    double rows = by_columns && !tj_is_number(p->extent[ROWS]) ? MOST_ROWS
-                                                               : tj_typical(p->extent[ROWS]),
+    double rows = by_columns && !tj_is_number(p->extent[TJ_ROWS]) ? MOST_ROWS
+                                                                  : tj_typical(p->extent[TJ_ROWS]),
            share = rows / threads;
-    double weights = 4 * tj_typical(p->extent[DEPTH]) * tj_typical(p->extent[COLUMNS]);
+    double weights = 4 * tj_typical(p->extent[TJ_DEPTH]) * tj_typical(p->extent[TJ_COLUMNS]);
     if (by_columns || weights > tj_cpu_isa(module)->cache_bytes / 16.0)
         return (int64_t)ceil(share / ceil(share / MOST_ROWS) / tile.rows) * tile.rows;
     return (int64_t)fmax(
-               floor(fmin(FEW_ROWS, share * tj_typical(p->extent[BATCH]) / TASKS_PER_THREAD)
+               floor(fmin(FEW_ROWS, share * tj_typical(p->extent[TJ_BATCH]) / TASKS_PER_THREAD)
                      / tile.rows),
                1)
            * tile.rows;
 }
 
 /* Blocks of rows that are shorter than the rest make threads take work from each other. */
-static double imbalance(const tj_module *module, const product *p, double task_rows,
+static double imbalance(const tj_module *module, const tj_contraction *p, double task_rows,
                         double tasks_per_block)
 {
-    double rows = tj_typical(p->extent[ROWS]), blocks = ceil(rows / task_rows);
+    double rows = tj_typical(p->extent[TJ_ROWS]), blocks = ceil(rows / task_rows);
     return tj_cpu_imbalance(module, blocks * tasks_per_block)
            * (blocks > 1 ? 0.7 + 0.3 * blocks * task_rows / rows : 1);
 }
@@ -223,23 +177,25 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
     (void)self;
     tj_kernel k = tj_kernel_for(call);
     const tj_module *module = call->graph->module;
-    product p = product_of(k.anchor);
+    tj_contraction p = tj_contraction_of(k.anchor);
     reading r = find_reading(&p, TJ_MAX_VIEWS, 1);
     tj_expr distance = r.row->axes ? tj_slope(r.access.offset, r.row) : r.row;
     bool is_even = distance && tj_is_number(distance) && !r.access.bound_count;
-    tj_tiles tiles = tj_cpu_tiles(k.arena, k.isa, p.extent[ROWS], p.extent[COLUMNS],
+    tj_tiles tiles = tj_cpu_tiles(k.arena, k.isa, p.extent[TJ_ROWS], p.extent[TJ_COLUMNS],
                                   is_even ? MAX_EVEN_ROWS : MAX_POINTERS);
-    double batches = tj_typical(p.extent[BATCH]), depth = tj_typical(p.extent[DEPTH]);
+    double batches = tj_typical(p.extent[TJ_BATCH]), depth = tj_typical(p.extent[TJ_DEPTH]);
     for (int i = 0; i < 2 * tiles.count; i++) {
         tj_tile tile = tiles.at[i / 2];
         bool by_columns = i % 2;
         int64_t rows = task_rows(module, &p, tile, by_columns);
-        double panels = ceil(tj_typical(p.extent[COLUMNS]) / tile.vectors / k.isa->lanes);
+        double panels = ceil(tj_typical(p.extent[TJ_COLUMNS]) / tile.vectors / k.isa->lanes);
         double cycles =
-            batches * tj_cpu_product_cycles(k.isa, tile, p.extent[ROWS], p.extent[COLUMNS], depth);
+            batches
+            * tj_cpu_product_cycles(k.isa, tile, p.extent[TJ_ROWS], p.extent[TJ_COLUMNS], depth);
         cycles +=
-            is_even ? 0 : batches * panels * tj_typical(p.extent[ROWS]) * tj_typical(r.taps) / 2;
-        cycles += batches * panels * ceil(tj_typical(p.extent[ROWS]) / (double)rows) * TASK_CYCLES;
+            is_even ? 0 : batches * panels * tj_typical(p.extent[TJ_ROWS]) * tj_typical(r.taps) / 2;
+        cycles +=
+            batches * panels * ceil(tj_typical(p.extent[TJ_ROWS]) / (double)rows) * TASK_CYCLES;
         if (4 * depth * tile.vectors * k.isa->lanes > FIRST_CACHE)
             cycles *= 1 + 0.03 * tile.vectors / tile.rows;
         if (tj_cpu_streams_weights(module))
@@ -257,11 +213,11 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
 }
 
 /* The fewest equal blocks of the depth that keep a block of a panel within `limit` elements. */
-static int64_t depth_blocks(const product *p, reading *r, int64_t limit)
+static int64_t depth_blocks(const tj_contraction *p, reading *r, int64_t limit)
 {
-    if (!tj_is_number(p->extent[DEPTH]))
+    if (!tj_is_number(p->extent[TJ_DEPTH]))
         return 1;
-    int64_t least = tj_ceil_div(p->extent[DEPTH]->number, limit);
+    int64_t least = tj_ceil_div(p->extent[TJ_DEPTH]->number, limit);
     for (int64_t blocks = least; blocks < 2 * least + 2; blocks++) {
         if (r->taps->number % blocks == 0)
             return blocks;
@@ -295,7 +251,7 @@ static tj_expr row_start(const reading *r)
 
 /* Whether some tiles can skip the bounds, and reach each tap by one offset for all their rows. The
  * first and last tap of a window bound the others, if its slide is the only padding. */
-static bool has_interior(const product *p, const reading *r)
+static bool has_interior(const tj_contraction *p, const reading *r)
 {
     const tj_node *slide = tj_slide_under(p->node);
     if (tj_minus(r->access.offset, row_start(r))->axes & r->row->axes)
@@ -305,41 +261,42 @@ static bool has_interior(const product *p, const reading *r)
                && r->access.bound_count == __builtin_popcount(tj_unsafe_axes(slide)));
 }
 
-static tj_status weights_code(tj_kernel *k, const product *p, int pitch, tj_expr partial_floats,
-                              const char **code)
+static tj_status weights_code(tj_kernel *k, const tj_contraction *p, int pitch,
+                              tj_expr partial_floats, const char **code)
 {
     if (!is_packed_ahead(p)) {
         tj_emitter *e = tj_emitter_new(k);
-        tj_expr batch = tj_variable(e, "batch", p->extent[BATCH]),
-                depth = tj_variable(e, "k", p->extent[DEPTH]);
-        tj_dims index =
-            index_in(p, p->w, batch, NULL, tj_lane_variable(e, "n", p->extent[COLUMNS]), depth);
+        tj_expr batch = tj_variable(e, "batch", p->extent[TJ_BATCH]),
+                depth = tj_variable(e, "k", p->extent[TJ_DEPTH]);
+        tj_dims index = tj_contraction_index(
+            p, p->w, batch, NULL, tj_lane_variable(e, "n", p->extent[TJ_COLUMNS]), depth);
         const tj_hole holes[] = {tj_size_hole("offset", partial_floats),
                                  {"element", tj_vector_code(e, "element =", p->w, index)}};
         *code = tj_render(k->arena, "cpu/templates/pack.c.in", holes, TJ_COUNT(holes));
-        k->scratch_floats = tj_plus(partial_floats, tj_scaled(p->extent[DEPTH], pitch));
+        k->scratch_floats = tj_plus(partial_floats, tj_scaled(p->extent[TJ_DEPTH], pitch));
         return TJ_OK;
     }
     tj_builder b = tj_scratch_builder(k);
-    tj_dims index = index_in(p, p->w, tj_at(&b, 0), NULL, tj_at(&b, 3), tj_at(&b, 2));
-    tj_dims shape =
-        TJ_DIMS(p->extent[BATCH], tj_number(b.exprs, 1), p->extent[DEPTH], p->extent[COLUMNS]);
+    tj_dims index = tj_contraction_index(p, p->w, tj_at(&b, 0), NULL, tj_at(&b, 3), tj_at(&b, 2));
+    tj_dims shape = TJ_DIMS(p->extent[TJ_BATCH], tj_number(b.exprs, 1), p->extent[TJ_DEPTH],
+                            p->extent[TJ_COLUMNS]);
     const char *name;
     TJ_TRY(tj_kernel_add_panels(k, &b, tj_read(&b, tj_copy_constant_view(&b, p->w), shape, index),
                                 pitch, &name));
     *code = tj_format(k->arena, "const float *w = %s + (batch * %s + panel) * depth * PITCH;", name,
-                      tj_c_expr(tj_ceil_over(p->extent[COLUMNS], pitch), NULL));
+                      tj_c_expr(tj_ceil_over(p->extent[TJ_COLUMNS], pitch), NULL));
     k->scratch_floats = partial_floats;
     return TJ_OK;
 }
 
-static const char *epilogue_code(tj_kernel *k, const product *p)
+static const char *epilogue_code(tj_kernel *k, const tj_contraction *p)
 {
     tj_emitter *e = tj_emitter_new(k);
-    tj_expr batch = tj_variable(e, "batch", p->extent[BATCH]),
-            row = tj_variable(e, "m", p->extent[ROWS]);
-    return tj_epilogue_code(e, index_in(p, p->node->out, batch, row,
-                                        tj_lane_variable(e, "n", p->extent[COLUMNS]), NULL));
+    tj_expr batch = tj_variable(e, "batch", p->extent[TJ_BATCH]),
+            row = tj_variable(e, "m", p->extent[TJ_ROWS]);
+    return tj_epilogue_code(e, tj_contraction_index(p, p->node->out, batch, row,
+                                                    tj_lane_variable(e, "n", p->extent[TJ_COLUMNS]),
+                                                    NULL));
 }
 
 static bool has_cheap_epilogue(const tj_kernel *k)
@@ -351,13 +308,13 @@ static bool has_cheap_epilogue(const tj_kernel *k)
     return cost <= CHEAP_EPILOGUE;
 }
 
-static void offer_units(tj_kernel *k, const product *p, const reading *r, int64_t rows,
+static void offer_units(tj_kernel *k, const tj_contraction *p, const reading *r, int64_t rows,
                         tj_expr panels)
 {
-    tj_expr columns = p->extent[COLUMNS], depth = p->extent[DEPTH],
+    tj_expr columns = p->extent[TJ_COLUMNS], depth = p->extent[TJ_DEPTH],
             column = tj_axis(k->exprs, 0, columns);
-    tj_dims index = index_in(p, p->node->out, NULL, r->row, column, NULL);
-    if (!tj_equals(p->extent[BATCH], 1) || !tj_is_number(columns) || !tj_is_number(depth)
+    tj_dims index = tj_contraction_index(p, p->node->out, NULL, r->row, column, NULL);
+    if (!tj_equals(p->extent[TJ_BATCH], 1) || !tj_is_number(columns) || !tj_is_number(depth)
         || tj_flatten(k->exprs, tj_shape(p->node->out), &index)
                != tj_plus(tj_times(r->row, columns), column))
         return;
@@ -379,28 +336,28 @@ static void offer_units(tj_kernel *k, const product *p, const reading *r, int64_
 static tj_status write_contraction(tj_kernel *k, const char *config)
 {
     const tj_module *module = k->call->graph->module;
-    product p = product_of(k->anchor);
+    tj_contraction p = tj_contraction_of(k->anchor);
     reading r = find_reading(&p, TJ_MAX_VIEWS, 1);
     int rows = (int)tj_config_value(config, "rows"),
         vectors = (int)tj_config_value(config, "vectors"), pitch = vectors * k->isa->lanes;
     int64_t block_rows = tj_config_value(config, "task_rows");
-    tj_expr all_rows = p.extent[ROWS], columns = p.extent[COLUMNS];
+    tj_expr all_rows = p.extent[TJ_ROWS], columns = p.extent[TJ_COLUMNS];
     int64_t tiles = tj_ceil_div(tj_min(block_rows, (int64_t)tj_typical(all_rows)), rows);
     int64_t blocks = tiles > 1 ? depth_blocks(&p, &r, k->isa->cache_bytes / 8 / (4 * pitch)) : 1;
     bool streams = tiles > 1 && is_packed_ahead(&p) && tj_cpu_streams_weights(module)
-                   && tj_typical(p.extent[DEPTH]) * tj_typical(columns) > 4096;
+                   && tj_typical(p.extent[TJ_DEPTH]) * tj_typical(columns) > 4096;
 
-    tj_dims grid =
-        TJ_DIMS(p.extent[BATCH], tj_ceil_over(all_rows, block_rows), tj_ceil_over(columns, pitch));
+    tj_dims grid = TJ_DIMS(p.extent[TJ_BATCH], tj_ceil_over(all_rows, block_rows),
+                           tj_ceil_over(columns, pitch));
     k->tasks = tj_product(k->exprs, &grid);
     offer_units(k, &p, &r, block_rows, grid.at[2]);
     tj_dims task = tj_unflatten(&grid, tj_axis(k->exprs, 0, k->tasks));
     const char *const task_name[] = {"task"}, *weights;
     TJ_TRY(weights_code(k, &p, pitch, tj_number(k->exprs, blocks > 1 ? block_rows * pitch : 0),
                         &weights));
-    k->flops = tj_scaled(tj_times(tj_count(p.node->out), p.extent[DEPTH]), 2);
-    tj_expr steps = tj_times(tj_times(p.extent[BATCH], tj_ceil_over(columns, k->isa->lanes)),
-                             tj_offset(p.extent[DEPTH], 4));
+    k->flops = tj_scaled(tj_times(tj_count(p.node->out), p.extent[TJ_DEPTH]), 2);
+    tj_expr steps = tj_times(tj_times(p.extent[TJ_BATCH], tj_ceil_over(columns, k->isa->lanes)),
+                             tj_offset(p.extent[TJ_DEPTH], 4));
     k->work = tj_over_int(tj_times(steps, tj_offset(all_rows, 2)), 2);
 
     const char *first_tap = bounds_code(k->arena, &r.access, r.tap, tj_number(k->exprs, 0));
@@ -434,7 +391,7 @@ static tj_status write_contraction(tj_kernel *k, const char *config)
         {"tap_offset", has_interior(&p, &r)
                            ? tj_c_expr(tj_minus(r.access.offset, row_start(&r)), axis_names)
                            : "0"},
-        {"unrolled_taps", .number = p.extent[DEPTH]->high * rows * vectors <= MOST_UNROLLED
+        {"unrolled_taps", .number = p.extent[TJ_DEPTH]->high * rows * vectors <= MOST_UNROLLED
                                             && r.run->high <= FEW_CHANNELS
                                         ? 64
                                         : 1},

@@ -3,6 +3,7 @@
 #define TJ_TARGETS_CPU_KERNEL_H
 
 #include "base/template.h"
+#include "codegen/access.h"
 #include "cpu/rt-call.h"
 #include "targets/cpu/machine.h"
 #include "trijet/ops.h"
@@ -73,28 +74,10 @@ tj_hole tj_lanes_hole(const tj_kernel *kernel, const char *name, const char *var
 
 /* Packing weights: constants are rearranged by the IR's own operators, in a scratch graph. */
 tj_builder tj_scratch_builder(const tj_kernel *kernel);
-bool tj_is_constant_view(const tj_value *value);
-tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value);
-/* A value that depends only on constants, as a constant, however large. */
-tj_value *tj_computed(tj_builder *b, tj_value *value);
 /* Stores [batch, point, depth, columns] as [batch, panel, point, depth, pitch], padded with zeros.
  */
 tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value *matrices,
                                int pitch, const char **name);
-
-enum { TJ_MAX_VIEWS = 8 };
-
-/* A chain of views, as one access to memory. */
-typedef struct {
-    const tj_value *base;
-    tj_expr offset;
-    int bound_count; /* the element is zero unless each index[i] is in [0, limit[i]) */
-    tj_expr index[2 * TJ_MAX_RANK], limit[2 * TJ_MAX_RANK];
-} tj_access;
-/* Follows at most `depth` views, and none that pads with anything but zero. */
-tj_access tj_resolve_views(const tj_value *value, tj_dims index, int depth);
-/* The axes on which a padded read can leave its operand, as bits. */
-unsigned tj_unsafe_axes(const tj_node *read_node);
 
 /* Windows: the slide that a contraction or a reduction covers, or null. */
 const tj_node *tj_slide_under(const tj_node *anchor);

@@ -29,29 +29,6 @@ static bool is_plain_sum(const tj_node *contract)
     return !tj_cpu_is_window(contract) && !tj_cpu_is_product(contract);
 }
 
-/* Unlike fold-constants this may enlarge a constant, as when weights are dequantized: the
- * alternative is to compute it on every run. */
-static bool can_precompute(const tj_node *node)
-{
-    enum { GROWTH = 8, SMALL = 1 << 22 };
-    if (!node->input_count || node->output_count != 1 || node->op->region_count
-        || tj_has_effect(node) || tj_is_view(node) || tj_mentions_symbols(node))
-        return false;
-    double held = 0;
-    for (int i = 0; i < node->input_count; i++) {
-        if (!tj_is_constant_view(node->in[i]))
-            return false;
-        held += node->in[i]->blob ? (double)node->in[i]->blob->size : 0;
-    }
-    return tj_estimate(tj_count(node->out)) * tj_elem_size(node->out->type.elem)
-           <= GROWTH * held + SMALL;
-}
-
-static tj_status precompute(tj_builder *b, tj_node *node)
-{
-    return tj_replace(b, node, tj_computed(b, node->out));
-}
-
 /* The first axis of a large reduction over several, if too few come before it to share out. */
 static int axis_to_share(const tj_node *reduce)
 {
@@ -155,7 +132,7 @@ tj_status tj_cpu_register(tj_registry *registry)
         {"expand-sums", "Leaves contractions that no product kernel suits to loop nests.",
          &tj_op_contract, is_plain_sum, tj_expand},
         {"precompute", "Computes what depends only on constants, even if it grows.",
-         .match = can_precompute, .transform = precompute},
+         .match = tj_can_precompute, .transform = tj_precompute},
         {"stage-reductions",
          "Reduces each row of a large image first, so that threads can share it.", &tj_op_reduce,
          is_lone_reduction, stage_reduction},

@@ -1,159 +1,30 @@
 /* The cpu target's part of manifest.json. */
-#include <string.h>
+#include "codegen/manifest.h"
 
-#include "base/json.h"
-#include "ir/view.h"
 #include "targets/cpu/program.h"
 
-/* Jansson refuses text that is not UTF-8; such a name appears in its quoted form. */
-static json_t *name_json(tj_arena *arena, const char *name)
+static json_t *function_json(const tj_program *p, const tj_function *function)
 {
-    json_t *text = name ? json_string(name) : json_null();
-    return text ? text : json_string(tj_quoted(arena, name));
-}
-
-static json_t *dims_json(tj_arena *arena, const tj_dims *dims)
-{
-    json_t *list = json_array();
-    for (int i = 0; i < dims->count; i++) {
-        tj_expr size = dims->at[i];
-        json_array_append_new(list,
-                              tj_is_number(size)
-                                  ? json_integer(size->number)
-                                  : name_json(arena, size->name ? size->name : tj_expr_text(size)));
+    json_t *kernel = tj_kernel_json(p, function->kernel.call,
+                                    tj_format(p->arena, "%s_kernel_%d", p->name, function->number),
+                                    function->kernel.flops);
+    if (function->parts) {
+        json_t *parts = json_array();
+        for (int i = 0; i < function->part_count; i++)
+            json_array_append_new(parts, function_json(p, &function->parts[i]));
+        tj_merge_parts(p->arena, kernel, parts, "bands");
     }
-    return list;
-}
-
-static json_t *tensor_json(tj_arena *arena, const char *name, const tj_value *value)
-{
-    return json_pack("{so ss so}", "name", name_json(arena, name), "dtype",
-                     tj_elem_text(arena, value->type.elem), "shape",
-                     dims_json(arena, tj_shape(value)));
-}
-
-static void add_notes(tj_arena *arena, const tj_node *node, const char *const *names,
-                      tj_strings *found)
-{
-    for (; names && *names; names++)
-        if (tj_note(node, *names) && tj_note(node, *names)->kind == TJ_ATTR_TEXT)
-            tj_add_unique(arena, found, tj_note(node, *names)->text);
-}
-
-/* The distinct values of some notes in a kernel, and on the loops and branches around it; with no
- * notes named, its layers. */
-static json_t *notes_json(tj_arena *arena, const tj_node *call, const char *const *names)
-{
-    tj_strings found = {0};
-    for (const tj_node *owner = call->graph->owner; owner; owner = owner->graph->owner)
-        add_notes(arena, owner, names, &found);
-    TJ_EACH_NODE(node, call->regions[0]) {
-        if (node->op == &tj_op_const || tj_is_relabel(node))
-            continue;
-        add_notes(arena, node, names, &found);
-        if (!names && node->layer)
-            tj_add_unique(arena, &found, node->layer);
-    }
-    json_t *list = json_array();
-    for (int i = 0; i < found.count; i++)
-        json_array_append_new(list, name_json(arena, found.at[i]));
-    return list;
-}
-
-/* A result that is only relabelled into one of the model's tensors holds that tensor. */
-static tj_origin origin_of(const tj_value *value, const tj_value **holder)
-{
-    while (!value->origin.tensor && value->use_count == 1
-           && value->uses->node->op == &tj_op_reshape)
-        value = value->uses->node->out;
-    *holder = value;
-    return value->origin;
-}
-
-static json_t *kernel_json(const tj_program *p, const tj_function *launch)
-{
-    const tj_node *call = launch->kernel.call;
-    const tj_value *holder;
-    tj_origin origin = call->graph == p->graph ? origin_of(call->out, &holder)
-                                               : (holder = call->out, (tj_origin){0});
-    json_t *kernel = json_pack(
-        "{ss so so so ss ss sI ss ss so so}", "name",
-        tj_format(p->arena, "%s_kernel_%d", p->name, launch->number), "jets",
-        notes_json(p->arena, call, TJ_NAMES("jet", "inner_jet")), "near_misses",
-        notes_json(p->arena, call, TJ_NAMES("near_miss")), "layers",
-        notes_json(p->arena, call, NULL), "generator",
-        tj_note(call, tj_note(call, "split_by") ? "split_by" : "generator")->text, "config",
-        tj_note(call, "config")->text, "flops", (json_int_t)tj_estimate(launch->kernel.flops),
-        "dtype", tj_elem_text(p->arena, holder->type.elem), "type",
-        tj_type_text(p->arena, &holder->type), "tensor", name_json(p->arena, origin.tensor),
-        "order", origin.order ? dims_json(p->arena, origin.order) : json_null());
-    if (tj_note(call, "candidates"))
-        json_object_set_new(kernel, "candidates",
-                            json_loads(tj_note(call, "candidates")->text, 0, NULL));
     return kernel;
 }
 
-static bool holds(const json_t *list, const json_t *item)
+json_t *tj_cpu_manifest(const tj_cpu_program *program)
 {
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (json_equal(json_array_get(list, i), item))
-            return true;
-    return false;
-}
-
-/* A chain is one kernel, whose lists are those of all its parts. */
-static json_t *chain_json(const tj_program *p, const tj_function *chain)
-{
-    static const char *const lists[] = {"jets", "near_misses", "layers", "candidates"};
-    json_t *kernel = kernel_json(p, chain), *parts = json_array();
-    tj_strings configs = {0};
-    for (int i = 0; i < chain->part_count; i++) {
-        json_t *part = kernel_json(p, &chain->parts[i]);
-        TJ_PUSH(p->arena, configs,
-                tj_format(p->arena, "%s(%s)", tj_json_text(part, "generator"),
-                          tj_json_text(part, "config")));
-        json_array_append_new(parts, part);
-    }
-    for (int n = 0; n < TJ_COUNT(lists) && json_object_get(kernel, lists[n]); n++) {
-        json_t *all = json_array();
-        for (int i = 0; i < chain->part_count; i++) {
-            const json_t *own = json_object_get(json_array_get(parts, (size_t)i), lists[n]);
-            for (size_t k = 0; k < json_array_size(own); k++)
-                if (!holds(all, json_array_get(own, k)))
-                    json_array_append(all, json_array_get(own, k));
-        }
-        json_object_set_new(kernel, lists[n], all);
-    }
-    json_object_set_new(kernel, "generator", json_string("bands"));
-    json_object_set_new(kernel, "config", json_string(tj_join(p->arena, &configs, " ")));
-    json_object_set_new(kernel, "parts", parts);
-    return kernel;
-}
-
-json_t *tj_cpu_manifest(const tj_program *p)
-{
-    const tj_graph *graph = p->graph;
-    json_t *symbols = json_array(), *inputs = json_array(), *outputs = json_array(),
-           *kernels = json_array();
-    for (int i = 0; i < p->symbols.count; i++)
-        json_array_append_new(symbols, name_json(p->arena, p->symbols.at[i]->name));
-    for (int i = 0; i < graph->inputs.count; i++)
-        json_array_append_new(inputs,
-                              tensor_json(p->arena, tj_input_name(graph, i), graph->inputs.at[i]));
-    for (int i = 0; i < graph->output->input_count; i++)
-        json_array_append_new(
-            outputs, tensor_json(p->arena, tj_output_name(graph, i), graph->output->in[i]));
-    for (int i = 0; i < p->launches.count; i++)
-        json_array_append_new(
-            kernels, (p->launches.at[i].parts ? chain_json : kernel_json)(p, &p->launches.at[i]));
-    json_t *memory =
-        json_pack("{sI so so}", "weights", (json_int_t)p->weights_size, "workspace",
-                  p->symbols.count ? json_null() : json_integer(p->memory.size), "live",
-                  p->symbols.count ? json_null() : json_integer(p->memory.most_live));
-    return json_pack(
-        "{ss ss ss ss si so so so so so}", "library", tj_format(p->arena, "lib%s.so", p->name),
-        "weights", tj_format(p->arena, "%s.weights", p->name), "entry",
-        tj_format(p->arena, "%s_entry", p->name), "cpu", tj_cpu_isa(graph->module)->name, "threads",
-        tj_cpu_threads(graph->module), "symbols", symbols, "inputs", inputs, "outputs", outputs,
-        "kernels", kernels, "memory", memory);
+    const tj_program *p = &program->program;
+    json_t *kernels = json_array();
+    for (int i = 0; i < program->launches.count; i++)
+        json_array_append_new(kernels, function_json(p, &program->launches.at[i]));
+    return tj_program_manifest(p,
+                               json_pack("{ss si}", "cpu", tj_cpu_isa(p->graph->module)->name,
+                                         "threads", tj_cpu_threads(p->graph->module)),
+                               kernels);
 }

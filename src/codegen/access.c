@@ -1,0 +1,93 @@
+#include "codegen/access.h"
+
+#include "ir/interpret.h"
+#include "ir/view.h"
+
+bool tj_is_constant_view(const tj_value *value)
+{
+    for (; tj_is_view(value->node); value = value->node->in[0]) {
+        const tj_dims *index = tj_attr_dims(tj_read_of(value->node), "index");
+        for (int i = 0; i < index->count; i++)
+            if (index->at[i]->symbolic)
+                return false;
+        if (!tj_dims_static(tj_shape(value)))
+            return false;
+    }
+    return value->blob;
+}
+
+tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value)
+{
+    tj_value *operand = value->blob ? NULL : tj_copy_constant_view(scratch, value->node->in[0]),
+             *copy;
+    tj_clone(scratch, value->node, &operand, &copy);
+    return copy;
+}
+
+tj_value *tj_computed(tj_builder *b, tj_value *value)
+{
+    tj_tensor tensor;
+    if (b->status || (b->status = tj_interpret_constants(value->node, &tensor)))
+        return value;
+    tj_value *constant = tj_constant(b, &tensor);
+    tj_blob_drop(tensor.blob);
+    return constant;
+}
+
+/* Unlike fold-constants this may enlarge a constant, as when weights are dequantized: the
+ * alternative is to compute it on every run. */
+bool tj_can_precompute(const tj_node *node)
+{
+    enum { GROWTH = 8, SMALL = 1 << 22 };
+    if (!node->input_count || node->output_count != 1 || node->op->region_count
+        || tj_has_effect(node) || tj_is_view(node) || tj_mentions_symbols(node))
+        return false;
+    double held = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!tj_is_constant_view(node->in[i]))
+            return false;
+        held += node->in[i]->blob ? (double)node->in[i]->blob->size : 0;
+    }
+    return tj_estimate(tj_count(node->out)) * tj_elem_size(node->out->type.elem)
+           <= GROWTH * held + SMALL;
+}
+
+tj_status tj_precompute(tj_builder *b, tj_node *node)
+{
+    return tj_replace(b, node, tj_computed(b, node->out));
+}
+
+unsigned tj_unsafe_axes(const tj_node *read_node)
+{
+    const tj_node *read = tj_read_of(read_node);
+    if (!tj_attr_int(read, "padded"))
+        return 0;
+    const tj_dims *index = tj_attr_dims(read, "index");
+    tj_dims axes = tj_axes_over(read_node->out->exprs, tj_shape(read_node->out), 0);
+    unsigned unsafe = 0;
+    for (int i = 0; i < index->count; i++) {
+        tj_expr at = tj_substitute(index->at[i], axes.at, axes.count);
+        unsafe |= (unsigned)!tj_proves_within(at, tj_dim(read_node->in[0], i)) << i;
+    }
+    return unsafe;
+}
+
+tj_access tj_resolve_views(const tj_value *value, tj_dims index, int depth)
+{
+    tj_access access = {0};
+    for (; depth > 0 && tj_is_view(value->node); depth--, value = value->node->in[0]) {
+        unsigned unsafe = tj_unsafe_axes(value->node);
+        if (unsafe
+            && (tj_attr_float(tj_read_of(value->node), "fill") != 0
+                || access.bound_count > TJ_MAX_RANK))
+            break;
+        index = tj_source_index(value->node, &index);
+        for (; unsafe; unsafe &= unsafe - 1) {
+            access.index[access.bound_count] = index.at[__builtin_ctz(unsafe)];
+            access.limit[access.bound_count++] = tj_dim(value->node->in[0], __builtin_ctz(unsafe));
+        }
+    }
+    access.base = value;
+    access.offset = tj_flatten(value->exprs, tj_shape(value), &index);
+    return access;
+}
