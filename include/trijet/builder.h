@@ -18,6 +18,9 @@ struct tj_builder {
     bool verbatim;       /* do not fold */
     tj_status status;
     tj_values also;
+    /* If set, brings an operand from a region around this one into it. */
+    tj_value *(*capture)(void *context, tj_value *outer);
+    void *capture_context;
 };
 
 tj_builder tj_builder_for(tj_graph *graph);

@@ -99,6 +99,8 @@ typedef enum {
     TJ_RELABELS = 32,
     /* Operands after the first lie along its "axis", so they are never transposed with it. */
     TJ_VECTOR_PARAMETERS = 64,
+    /* The next operator in memory is the same one with one more region. */
+    TJ_MORE_REGIONS = 1 << 12,
 } tj_trait;
 
 enum { TJ_ANY_COUNT = 1 << 24 };
@@ -111,7 +113,8 @@ struct tj_op {
     int attr_count;
     int traits;
     /* The meaning, built from atoms or other operators. It sees its operands' types, never their
-     * contents. It returns the first result and passes any others to tj_also. */
+     * contents. It returns the first result, or null if there is none, and passes any others to
+     * tj_also. */
     tj_value *(*body)(tj_builder *b, const tj_node *node);
     /* Atoms have no body: they check their operands and call tj_add_result. */
     tj_atom atom;

@@ -163,7 +163,9 @@ static tj_graph *build_body(tj_builder *outer, const tj_node *node)
     for (int i = 0; i < node->input_count; i++)
         formal.in[i] = tj_input(&b, NULL, node->in[i]->type);
     tj_values results = {0};
-    TJ_PUSH(b.arena, results, node->op->body(&b, &formal));
+    tj_value *first = node->op->body(&b, &formal);
+    if (first)
+        TJ_PUSH(b.arena, results, first);
     for (int i = 0; i < b.also.count; i++)
         TJ_PUSH(b.arena, results, b.also.at[i]);
     tj_end_region(outer, &b, results.at, results.count);
@@ -183,6 +185,7 @@ static const tj_graph *body_for(tj_builder *b, const tj_node *node)
         tj_append_attr_key(&key, &node->attrs[i]);
     for (int i = 0; i < node->input_count; i++) {
         tj_append(&key, &node->in[i]->type.elem, sizeof(tj_elem));
+        tj_append(&key, &node->in[i]->type.is_buffer, sizeof(bool));
         tj_append_attr_key(&key, &TJ_LIST("", node->in[i]->type.shape));
     }
     tj_table *bodies = &b->graph->module->bodies;
@@ -232,8 +235,19 @@ static void attach(tj_builder *b, tj_node *node)
     tj_touch(node);
 }
 
+static tj_value **captured_operands(tj_builder *b, const tj_args *args)
+{
+    tj_value **in = TJ_NEW(b->arena, tj_value *, args->input_count);
+    for (int i = 0; i < args->input_count; i++)
+        in[i] = args->in[i]->node->graph == b->graph ? args->in[i]
+                                                     : b->capture(b->capture_context, args->in[i]);
+    return in;
+}
+
 tj_node *tj_make(tj_builder *b, const tj_op *op, tj_args args)
 {
+    if (b->capture && !b->status)
+        args.in = captured_operands(b, &args);
     check_operands(b, op, &args);
     if (b->status)
         return NULL;

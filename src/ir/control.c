@@ -1,5 +1,5 @@
 /* The atoms with regions or effects. */
-#include "trijet/builder.h"
+#include "ir/control.h"
 
 static void check_type(tj_builder *b, const tj_type *got, const tj_type *wanted, const char *what)
 {
@@ -44,19 +44,24 @@ const tj_op tj_op_call = {
     .infer = infer_call,
 };
 
-static void infer_if(tj_builder *b, tj_node *node)
+void tj_infer_branches(tj_builder *b, tj_node *node)
 {
-    check_scalar(b, node->in[0], TJ_BOOL, "the condition");
-    if (!check_region(b, node, node->regions[0], 1, 0)
-        || !check_region(b, node, node->regions[1], 1, 0))
-        return;
-    const tj_node *yes = node->regions[0]->output, *no = node->regions[1]->output;
-    if (yes->input_count != no->input_count)
-        tj_reject(b, "the branches give %d and %d results", yes->input_count, no->input_count);
-    for (int i = 0; i < yes->input_count && !b->status; i++) {
-        check_type(b, &no->in[i]->type, &yes->in[i]->type, "a result of the second branch");
-        tj_add_result(node, yes->in[i]->type);
+    check_scalar(b, node->in[0], node->op == &tj_op_if ? TJ_BOOL : TJ_I64, "the condition");
+    for (int k = 0; k < node->op->region_count; k++)
+        if (!check_region(b, node, node->regions[k], 1, 0))
+            return;
+    const tj_node *first = node->regions[0]->output;
+    for (int k = 1; k < node->op->region_count; k++) {
+        const tj_node *other = node->regions[k]->output;
+        if (first->input_count != other->input_count)
+            tj_reject(b, "the branches give %d and %d results", first->input_count,
+                      other->input_count);
+        for (int i = 0; i < first->input_count && !b->status; i++)
+            check_type(b, &other->in[i]->type, &first->in[i]->type,
+                       k == 1 ? "a result of the second branch" : "a result of a later branch");
     }
+    for (int i = 0; i < first->input_count && !b->status; i++)
+        tj_add_result(node, first->in[i]->type);
 }
 
 const tj_op tj_op_if = {
@@ -66,7 +71,7 @@ const tj_op tj_op_if = {
     .optional_inputs = TJ_ANY_COUNT,
     .atom = TJ_ATOM_IF,
     .region_count = 2,
-    .infer = infer_if,
+    .infer = tj_infer_branches,
 };
 
 /* The region's first results become the first operands of its next round. */

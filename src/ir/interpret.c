@@ -97,7 +97,7 @@ static void run_scan_step(tj_machine *m, const tj_node *scan, int64_t step, tj_i
 
 static tj_status run_loop(tj_machine *m, const tj_node *loop, tj_item *const *in, tj_item **out)
 {
-    int first = loop->op == &tj_op_scan, carried = (int)tj_attr_int(loop, "carried");
+    int first = loop->op->atom == TJ_ATOM_SCAN, carried = (int)tj_attr_int(loop, "carried");
     int state_count = first + loop->input_count;
     tj_item **state = new_array(m, state_count + loop->output_count, sizeof(tj_item *));
     if (!state)
@@ -145,6 +145,15 @@ static tj_status run_effect(tj_machine *m, const tj_node *node, tj_item *const *
     return m->status;
 }
 
+/* A number chooses the region with that number, or else the last. */
+static int chosen_branch(const tj_node *node, int64_t selector)
+{
+    int last = node->op->region_count - 1;
+    if (node->op == &tj_op_if)
+        return !selector;
+    return selector >= 0 && selector < last ? (int)selector : last;
+}
+
 static tj_status run_node(tj_machine *m, const tj_node *node, tj_item *const *in, tj_item **out)
 {
     tj_atom atom = node->op->atom;
@@ -160,7 +169,8 @@ static tj_status run_node(tj_machine *m, const tj_node *node, tj_item *const *in
         return run_elements(m, node, in, out);
     TJ_TRY(store_all(m, in, node->input_count));
     if (atom == TJ_ATOM_IF)
-        return run_graph(m, node->regions[!scalar_of(in[0])], in + 1, out, NULL);
+        return run_graph(m, node->regions[chosen_branch(node, scalar_of(in[0]))], in + 1, out,
+                         NULL);
     return node->op->region_count ? run_loop(m, node, in, out) : run_effect(m, node, in, out);
 }
 

@@ -291,6 +291,8 @@ static void parse_details(parser *p, statement *s)
         expect(p, '(');
         TJ_PUSH(arena, s->regions, parse_graph(p));
         expect(p, ')');
+        if (i + 1 == s->op->region_count && s->op->traits & TJ_MORE_REGIONS && peek(p) == '(')
+            s->op++;
     }
     for (bool more = take(p, ':'); more; more = take(p, ','))
         TJ_PUSH(arena, s->types, parse_type(p));
