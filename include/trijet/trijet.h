@@ -26,8 +26,8 @@ void trijet_error_free(trijet_error *error);
 trijet_error *trijet_compiler_new(trijet_compiler **compiler);
 void trijet_compiler_free(trijet_compiler *compiler);
 
-/* Sets an option by its name on the command line: "target", "cpu", "threads", "name", "precision"
- * or "tune" ("0" or "1"). */
+/* Sets an option by its name on the command line, such as "target", "threads", "config" or "tune"
+ * ("0" or "1"). "config-text" is a configuration itself, in YAML or JSON. */
 trijet_error *trijet_set_option(trijet_compiler *compiler, const char *name, const char *value);
 /* Pins the sizes of an input. */
 trijet_error *trijet_set_shape(trijet_compiler *compiler, const char *input, int rank,
@@ -118,6 +118,13 @@ trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inpu
 /* Checks every type and shape, then writes the outputs, which must not overlap another array. */
 trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
                          const trijet_array *outputs);
+
+/* FPGA targets. */
+
+/* Copies typical data for an input, with a sample at each place of the first axis. Those that are
+ * given with a null name are for the inputs in order. */
+trijet_error *trijet_add_samples(trijet_compiler *compiler, const char *input,
+                                 const trijet_array *samples);
 
 #ifdef __cplusplus
 }

@@ -10,5 +10,7 @@
 json_t *tj_json_keep(tj_arena *arena, json_t *value);
 /* A member that is a string; else null. */
 const char *tj_json_text(const json_t *object, const char *key);
+/* Any value as text, by Jansson's `flags`. */
+const char *tj_json_dump(tj_arena *arena, const json_t *value, size_t flags);
 
 #endif

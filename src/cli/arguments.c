@@ -52,9 +52,9 @@ static const struct {
     {"name", "NAME", "the prefix of the generated files and C names (default: model)"},
     {"plugin", "FILE|DIR", "load a plugin, or each one in a folder"},
     {"set", "PASS.OPTION=VALUE", "set an option of a pass"},
-    {"config", "FILE"},
-    {"samples", "FILE"},
-    {"tolerance", "T"},
+    {"config", "FILE", "an hls4ml configuration, in YAML or JSON"},
+    {"samples", "FILE", "typical inputs, to choose types by: .npz, .npy, .dat or .csv"},
+    {"tolerance", "T", "the error allowed, as a fraction of the outputs' spread (default: 0.01)"},
     {"html", "FILE"},
 };
 

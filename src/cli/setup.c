@@ -7,8 +7,9 @@
 
 static bool is_compiler_option(const char *option)
 {
-    static const char *const names[] = {"target",    "cpu",  "threads",      "name",
-                                        "precision", "tune", "tune-seconds", "tuning"};
+    static const char *const names[] = {"target",    "cpu",     "threads",      "name",
+                                        "precision", "tune",    "tune-seconds", "tuning",
+                                        "config",    "samples", "tolerance"};
     for (int i = 0; i < TJ_COUNT(names); i++)
         if (!strcmp(names[i], option))
             return true;
@@ -91,8 +92,11 @@ tj_status cli_make_compiler(cli_call *call)
     for (int i = 0; i < call->arguments.count; i++)
         if (!strcmp(first[i].option, "plugin"))
             TJ_TRY(tj_status_of(call->arena, trijet_add_plugin(call->compiler, first[i].value)));
-    for (int i = 0; i < call->arguments.count; i++)
-        TJ_TRY(cli_wrong(call, apply(call, &first[i])));
+    for (int i = 0; i < call->arguments.count; i++) {
+        bool reads_file = !strcmp(first[i].option, "config") || !strcmp(first[i].option, "samples");
+        tj_status status = apply(call, &first[i]);
+        TJ_TRY(reads_file ? status : cli_wrong(call, status));
+    }
     return TJ_OK;
 }
 

@@ -6,6 +6,8 @@
 
 #include "cpu/rt-entry.h"
 #include "driver/error.h"
+#include "driver/samples.h"
+#include "import/config/config.h"
 #include "jets/jets.h"
 #include "ops/families.h"
 #include "passes/passes.h"
@@ -113,9 +115,58 @@ static tj_status set_tuning(trijet_compiler *c, const char *value)
     return put(c, TJ_TEXT("tuning", value));
 }
 
+static tj_status set_tolerance(trijet_compiler *c, const char *value)
+{
+    char *end;
+    double tolerance = strtod(value, &end);
+    if (*end || !(tolerance > 0 && tolerance < 1))
+        return tj_fail(&c->arena,
+                       "the tolerance is a fraction of the outputs' spread, above 0 and below 1, "
+                       "not \"%s\"",
+                       value);
+    return put(c, TJ_FLOAT("tolerance", tolerance));
+}
+
+static tj_status set_samples(trijet_compiler *c, const char *path)
+{
+    tj_named_tensors samples;
+    TJ_TRY_IN(tj_samples_read(&c->arena, path, &samples), "samples");
+    c->samples = samples;
+    return samples.count ? TJ_OK : tj_fail(&c->arena, "samples: %s holds no arrays", path);
+}
+
+/* An option wins over the configuration's key. */
+static tj_status adopt_config(trijet_compiler *c, const json_t *config)
+{
+    const json_t *tolerance = json_object_get(config, "Tolerance");
+    if (tolerance && !tj_find_attr(c->settings.at, c->settings.count, "tolerance"))
+        TJ_TRY(set_tolerance(c, tj_json_dump(&c->arena, tolerance, 0)));
+    if (json_object_get(config, "Samples") && !tj_json_text(config, "Samples"))
+        return tj_fail(&c->arena, "Samples must be the name of a file");
+    if (json_object_get(config, "Samples") && !c->samples.count)
+        TJ_TRY(set_samples(c, tj_json_text(config, "Samples")));
+    c->config = config;
+    return put(c, TJ_TEXT("config", tj_config_design(&c->arena, config)));
+}
+
+static tj_status set_config(trijet_compiler *c, const char *path)
+{
+    json_t *config;
+    TJ_TRY(tj_config_read(&c->arena, path, &config));
+    return adopt_config(c, config);
+}
+
+static tj_status set_config_text(trijet_compiler *c, const char *text)
+{
+    json_t *given, *config;
+    TJ_TRY_IN(tj_yaml_parse(&c->arena, tj_bytes_of(text), &given), "the configuration");
+    TJ_TRY_IN(tj_config_check(&c->arena, given, NULL, &config), "the configuration");
+    return adopt_config(c, config);
+}
+
 static const struct {
     const char *name;
-    tj_status (*set)(trijet_compiler *c, const char *value); /* null until it is implemented */
+    tj_status (*set)(trijet_compiler *c, const char *value);
 } options[] = {
     {"target", set_target},
     {"cpu", set_cpu},
@@ -125,9 +176,10 @@ static const struct {
     {"tune", set_tune},
     {"tune-seconds", set_tune_seconds},
     {"tuning", set_tuning},
-    {"config"},
-    {"samples"},
-    {"tolerance"},
+    {"config", set_config},
+    {"config-text", set_config_text},
+    {"samples", set_samples},
+    {"tolerance", set_tolerance},
 };
 
 static tj_status start(tj_arena *scratch, void *compiler)
@@ -171,6 +223,7 @@ typedef struct {
     const char *name, *value;
     int rank;
     const int64_t *dims;
+    const trijet_array *array;
 } request;
 
 static tj_status set_option(tj_arena *scratch, void *argument)
@@ -178,10 +231,7 @@ static tj_status set_option(tj_arena *scratch, void *argument)
     const request *r = argument;
     for (int i = 0; i < TJ_COUNT(options); i++)
         if (!strcmp(options[i].name, r->name))
-            return options[i].set
-                       ? options[i].set(r->compiler, r->value)
-                       : tj_fail(scratch, "the option \"%s\" is not available in this version",
-                                 r->name);
+            return options[i].set(r->compiler, r->value);
     return tj_fail(scratch, "unknown option \"%s\"", r->name);
 }
 
@@ -219,6 +269,30 @@ trijet_error *trijet_set_shape(trijet_compiler *compiler, const char *input, int
 {
     return tj_enter(&compiler->arena, set_shape,
                     &(request){compiler, input, .rank = rank, .dims = dims});
+}
+
+static tj_status add_samples(tj_arena *scratch, void *argument)
+{
+    const request *r = argument;
+    trijet_compiler *c = r->compiler;
+    size_t size = trijet_array_bytes(r->array);
+    if (size == SIZE_MAX || (size && !r->array->data))
+        return tj_fail(scratch, "the samples are not a valid array");
+    tj_named_tensor samples = {r->name ? tj_format(&c->arena, "%s", r->name) : NULL,
+                               {TJ_ELEM(r->array->dtype), r->array->rank}};
+    memcpy(samples.tensor.dims, r->array->dims, sizeof r->array->dims);
+    TJ_TRY(tj_tensor_allocate(&c->arena, &samples.tensor));
+    tj_keep_blob(&c->arena, samples.tensor.blob);
+    if (size)
+        memcpy(samples.tensor.blob->data, r->array->data, size);
+    TJ_PUSH(&c->arena, c->samples, samples);
+    return TJ_OK;
+}
+
+trijet_error *trijet_add_samples(trijet_compiler *compiler, const char *input,
+                                 const trijet_array *samples)
+{
+    return tj_enter(&compiler->arena, add_samples, &(request){compiler, input, .array = samples});
 }
 
 static tj_status add_plugin(tj_arena *scratch, void *argument)

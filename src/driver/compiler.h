@@ -4,6 +4,7 @@
 
 #include "base/process.h"
 #include "codegen/product.h"
+#include "driver/numpy.h"
 #include "import/onnx/onnx.h"
 #include "trijet/trijet.h"
 
@@ -20,6 +21,8 @@ struct trijet_compiler {
     const tj_target *target;
     tj_attrs settings; /* for the module */
     TJ_VEC(tj_pinned_shape) shapes;
+    const json_t *config;     /* checked; null if none was given */
+    tj_named_tensors samples; /* as they were given */
     tj_strings plugin_digests;
     int known_changes; /* those to the registry that trijet and the plugins account for */
     tj_progress progress;

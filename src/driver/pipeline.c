@@ -1,6 +1,7 @@
 #include "driver/pipeline.h"
 
 #include <malloc.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 #include "codegen/cc.h"
 #include "driver/cache.h"
 #include "driver/error.h"
+#include "driver/samples.h"
 #include "trijet/text.h"
 #include "tune/records.h"
 
@@ -57,6 +59,27 @@ static bool ask_whether_to_stop(const void *context)
     return compiler->should_stop && compiler->should_stop(compiler->stop_context);
 }
 
+static tj_status attach_samples(const trijet_compiler *compiler, tj_graph *graph)
+{
+    tj_arena *arena = graph->module->arena;
+    tj_named_tensors ports = {0};
+    tj_tensor *samples;
+    for (int i = 0; i < graph->inputs.count; i++)
+        TJ_TRY(tj_sample_port(arena, tj_input_name(graph, i), graph->inputs.at[i], &ports));
+    TJ_TRY(tj_samples_arrange(arena, &compiler->samples, &ports, &samples));
+    for (int i = 0; i < ports.count; i++) {
+        int64_t count = tj_tensor_count(&samples[i]);
+        if (!count)
+            return tj_fail(arena, "there are none");
+        for (int64_t at = 0; at < count; at++)
+            if (!isfinite(tj_tensor_at(&samples[i], at)))
+                return tj_fail(arena, "sample %lld of \"%s\" holds a NaN or an infinity",
+                               (long long)(at / (count / samples[i].dims[0])), ports.at[i].name);
+    }
+    graph->module->samples = samples;
+    return TJ_OK;
+}
+
 tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
                     tj_graph **graph, tj_strings *external_files)
 {
@@ -71,6 +94,7 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
     TJ_TRY_IN(is_text(source) ? import_text(compiler, module, source->bytes, graph)
                               : tj_import_onnx(module, compiler->registry, &onnx, graph),
               "reading %s", source->path ? source->path : "the model");
+    TJ_TRY_IN(compiler->samples.count ? attach_samples(compiler, *graph) : TJ_OK, "samples");
     if (external_files)
         *external_files = onnx.external_files;
     return TJ_OK;
@@ -100,6 +124,12 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
         tj_print(&text, "\n%s", tj_quoted(arena, c->shapes.at[i].input));
         for (int axis = 0; axis < c->shapes.at[i].rank; axis++)
             tj_print(&text, " %lld", (long long)c->shapes.at[i].dims[axis]);
+    }
+    for (const tj_named_tensor *s = c->samples.at; s < c->samples.at + c->samples.count; s++) {
+        tj_bytes header = tj_npy_header(arena, &s->tensor);
+        tj_print(&text, "\n%s %s %s", s->name ? tj_quoted(arena, s->name) : "",
+                 tj_digest(arena, header),
+                 tj_digest(arena, (tj_bytes){s->tensor.blob->data, s->tensor.blob->size}));
     }
     *key = tj_digest(arena, tj_bytes_of(tj_string(&text)));
     return TJ_OK;

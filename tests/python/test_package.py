@@ -138,7 +138,7 @@ def test_a_wrong_call_is_named(pair, message):
     [
         ({"target": "cuda"}, '"cuda" is not available'),
         ({"precision": "bf16"}, '"bf16" is not available'),
-        ({"config": {}}, '"config" is not available'),
+        ({"tolerance": 2}, "above 0 and below 1"),
         ({"threads": 1.5}, "threads must be"),
         ({"shapes": {"x": "ab"}}, "shapes must map"),
         ({"shapes": {"x": [-1, 4]}}, "sizes are from 0"),
