@@ -21,7 +21,7 @@ typedef enum {
     TJ_U32,
     TJ_U64,
     TJ_BOOL,
-    TJ_FIXED, /* stored as its raw integer, in 64 bits */
+    TJ_FIXED, /* stored as its raw integer, in 64 bits or, if it is wide, in 256 */
 } tj_kind;
 
 typedef enum {
@@ -34,14 +34,23 @@ typedef enum {
     TJ_ROUND_HALF_EVEN,
 } tj_rounding;
 
-typedef enum { TJ_WRAP, TJ_SATURATE, TJ_SATURATE_TO_ZERO, TJ_SATURATE_SYMMETRIC } tj_overflow;
+typedef enum {
+    TJ_WRAP,
+    TJ_SATURATE,
+    TJ_SATURATE_TO_ZERO,
+    TJ_SATURATE_SYMMETRIC,
+    TJ_WRAP_SIGN_MAGNITUDE,
+} tj_overflow;
+
+enum { TJ_MAX_FIXED_WIDTH = 255 };
 
 typedef struct {
     uint8_t kind;
     /* The rest describes fixed point: `width` bits, `integer` of them before the point. */
     uint8_t width;
     int16_t integer;
-    uint8_t is_unsigned, rounding, overflow, unused;
+    uint8_t is_unsigned, rounding, overflow;
+    uint8_t saturation_bits; /* so many top bits saturate where the rest wrap */
 } tj_elem;
 #define TJ_ELEM(k) ((tj_elem){.kind = (k)})
 
@@ -58,6 +67,12 @@ static inline bool tj_is_integer(tj_elem elem)
 static inline bool tj_is_unsigned(tj_elem elem)
 {
     return elem.kind >= TJ_U8 && elem.kind <= TJ_BOOL;
+}
+
+/* Fixed point that a cell cannot hold. Values may have such a type, and constants may not. */
+static inline bool tj_is_wide(tj_elem elem)
+{
+    return elem.width + elem.is_unsigned > 64;
 }
 
 bool tj_elem_equal(tj_elem a, tj_elem b);

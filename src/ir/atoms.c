@@ -133,6 +133,8 @@ static void infer_write(tj_builder *b, tj_node *node)
     check_index(b, node, tj_shape(node->in[1]), 2);
     if (*tj_attr_of(node, "fn")->text)
         check_combiner(b, node);
+    if (*tj_attr_of(node, "fn")->text && tj_is_wide(node->in[0]->type.elem))
+        tj_reject(b, "a write combines fixed point of at most 64 bits");
     tj_add_result(node, node->in[0]->type);
 }
 
@@ -185,8 +187,9 @@ static tj_elem exact_total(tj_builder *b, const tj_node *node)
     for (int i = 0; i < axes->count; i++)
         terms *= (double)tj_dim(node->in[0], (int)axes->at[i]->number)->high;
     int growth = terms > 1 ? (int)ceil(log2(terms)) : 0;
-    if (type.width + growth > 64 - type.is_unsigned)
-        tj_reject(b, "a fixed-point sum needs %d bits; the limit is 64", type.width + growth);
+    if (type.width + growth > TJ_MAX_FIXED_WIDTH)
+        tj_reject(b, "a fixed-point sum needs %d bits; the limit is %d", type.width + growth,
+                  TJ_MAX_FIXED_WIDTH);
     return (tj_elem){TJ_FIXED, (uint8_t)(type.width + growth), (int16_t)(type.integer + growth),
                      type.is_unsigned};
 }

@@ -1,4 +1,6 @@
 /* Making nodes: checking operands and attributes, and finding result types from bodies. */
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "ir/links.h"
@@ -337,6 +339,9 @@ tj_value *tj_constant(tj_builder *b, const tj_tensor *tensor)
 {
     tj_type type = {.elem = tensor->elem,
                     .shape = tj_numbers(b->exprs, tensor->dims, tensor->rank)};
+    if (tj_is_wide(type.elem))
+        return tj_reject(b, "a constant has at most 64 bits (63 if unsigned), so it cannot be %s",
+                         tj_elem_text(b->arena, type.elem));
     tj_value *constant = add_leaf(b, &tj_op_const, type);
     if (!b->status) {
         TJ_PUSH(b->arena, b->graph->module->constants, constant);
@@ -363,6 +368,12 @@ tj_value *tj_constant_from(tj_builder *b, tj_elem elem, tj_dims shape, const dou
 
 tj_value *tj_scalar(tj_builder *b, tj_elem elem, double value)
 {
+    if (tj_is_wide(elem) && isfinite(value)) {
+        int exponent;
+        frexp(value, &exponent);
+        tj_elem exact = {TJ_FIXED, value ? DBL_MANT_DIG + 1 : 1, (int16_t)(exponent + 1)};
+        return tj_cast(b, tj_scalar(b, exact, value), elem);
+    }
     return tj_constant_from(b, elem, (tj_dims){0}, &value);
 }
 

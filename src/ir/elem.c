@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cpu/rt-convert.h"
-#include "trijet/tensor.h"
+#include "ir/fixed.h"
 
 static const char *const kind_names[] = {"f32", "f64", "f16",  "bf16",  "i8",
                                          "i16", "i32", "i64",  "u8",    "u16",
@@ -13,7 +13,7 @@ static const int kind_sizes[] = {4, 8, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1, 8};
 static const char *const rounding_names[] = {"down",         "to_zero",   "half_up",  "half_down",
                                              "half_to_zero", "half_away", "half_even"};
 static const char *const overflow_names[] = {"wrap", "saturate", "saturate_to_zero",
-                                             "saturate_symmetric"};
+                                             "saturate_symmetric", "wrap_sign_magnitude"};
 
 bool tj_elem_equal(tj_elem a, tj_elem b)
 {
@@ -22,7 +22,7 @@ bool tj_elem_equal(tj_elem a, tj_elem b)
 
 int tj_elem_size(tj_elem elem)
 {
-    return kind_sizes[elem.kind];
+    return tj_is_wide(elem) ? (int)sizeof(rt_wide) : kind_sizes[elem.kind];
 }
 
 const char *tj_elem_text(tj_arena *arena, tj_elem elem)
@@ -30,10 +30,11 @@ const char *tj_elem_text(tj_arena *arena, tj_elem elem)
     const char *name = kind_names[elem.kind + elem.is_unsigned];
     if (elem.kind != TJ_FIXED)
         return name;
-    if (!elem.rounding && !elem.overflow)
+    if (!elem.rounding && !elem.overflow && !elem.saturation_bits)
         return tj_format(arena, "%s<%d,%d>", name, elem.width, elem.integer);
-    return tj_format(arena, "%s<%d,%d,%s,%s>", name, elem.width, elem.integer,
-                     rounding_names[elem.rounding], overflow_names[elem.overflow]);
+    return tj_format(arena, "%s<%d,%d,%s,%s%s>", name, elem.width, elem.integer,
+                     rounding_names[elem.rounding], overflow_names[elem.overflow],
+                     elem.saturation_bits ? tj_format(arena, ",%d", elem.saturation_bits) : "");
 }
 
 static bool take_word(const char **text, const char *const *words, int count, uint8_t *which)
@@ -60,7 +61,7 @@ static bool parse_fixed(const char **text, tj_elem *elem)
 {
     *elem = (tj_elem){.kind = TJ_FIXED, .is_unsigned = elem->kind != TJ_FIXED};
     long width = take_mark(text, '<') ? strtol(*text, (char **)text, 10) : 0;
-    if (width < 1 || width > 64 - elem->is_unsigned || !take_mark(text, ','))
+    if (width < 1 || width > TJ_MAX_FIXED_WIDTH || !take_mark(text, ','))
         return false;
     long integer = strtol(*text, (char **)text, 10);
     elem->width = (uint8_t)width;
@@ -70,7 +71,10 @@ static bool parse_fixed(const char **text, tj_elem *elem)
              && take_mark(text, ',')
              && take_word(text, overflow_names, TJ_COUNT(overflow_names), &elem->overflow)))
         return false;
-    return integer >= -256 && integer <= 256 && take_mark(text, '>');
+    long saturation_bits = take_mark(text, ',') ? strtol(*text, (char **)text, 10) : 0;
+    elem->saturation_bits = (uint8_t)saturation_bits;
+    return integer >= -256 && integer <= 256 && saturation_bits >= 0 && saturation_bits <= width
+           && take_mark(text, '>');
 }
 
 bool tj_elem_parse(const char **text, tj_elem *elem)
@@ -123,64 +127,12 @@ void tj_store_cells(tj_elem elem, void *data, int64_t first, int64_t step, int c
     }
 }
 
-/* Whether dropping `dropped`, out of 2 * half, from a value whose floor is `whole` rounds up. */
-static bool rounds_up(tj_rounding rounding, __int128 whole, __int128 dropped, __int128 half)
-{
-    const bool on_tie[] = {[TJ_ROUND_HALF_UP] = true,
-                           [TJ_ROUND_HALF_TO_ZERO] = whole < 0,
-                           [TJ_ROUND_HALF_AWAY] = whole >= 0,
-                           [TJ_ROUND_HALF_EVEN] = whole & 1};
-    if (rounding == TJ_ROUND_DOWN || rounding == TJ_ROUND_TO_ZERO)
-        return rounding == TJ_ROUND_TO_ZERO && whole < 0 && dropped;
-    return dropped == half ? on_tie[rounding] : dropped > half;
-}
-
-/* The raw bits of mantissa * 2^exponent in a fixed-point type. */
-static int64_t to_fixed(__int128 mantissa, int exponent, tj_elem to)
-{
-    int shift = exponent + to.width - to.integer;
-    __int128 one = 1, raw;
-    if (shift >= 64) { /* no low bit is left, and only the sign matters to saturation */
-        raw = ((mantissa > 0) - (mantissa < 0)) * (one << 64);
-    } else if (shift >= 0) {
-        raw = mantissa * (one << shift);
-    } else {
-        shift = (int)tj_min(-shift, 100);
-        raw = mantissa >> shift;
-        raw += rounds_up(to.rounding, raw, mantissa & ((one << shift) - 1), one << (shift - 1));
-    }
-    __int128 high = (one << (to.width - !to.is_unsigned)) - 1;
-    __int128 low = to.is_unsigned ? 0 : -high - (to.overflow != TJ_SATURATE_SYMMETRIC);
-    if (raw >= low && raw <= high)
-        return (int64_t)raw;
-    if (to.overflow == TJ_WRAP)
-        return (int64_t)(((raw - low) & ((one << to.width) - 1)) + low);
-    return to.overflow == TJ_SATURATE_TO_ZERO ? 0 : (int64_t)(raw < low ? low : high);
-}
-
-static int64_t convert_to_fixed(tj_cell cell, tj_elem from, tj_elem to)
-{
-    if (!tj_is_float(from))
-        return to_fixed(tj_is_unsigned(from) ? (__int128)cell.u : cell.i, from.integer - from.width,
-                        to);
-    if (!isfinite(cell.f))
-        return to_fixed((cell.f > 0) - (cell.f < 0), 1024, to);
-    int exponent;
-    double fraction = frexp(cell.f, &exponent);
-    return to_fixed((int64_t)ldexp(fraction, 53), exponent - 53, to);
-}
-
 tj_cell tj_convert(tj_cell cell, tj_elem from, tj_elem to)
 {
+    if (from.kind == TJ_FIXED)
+        return tj_from_fixed(rt_wide_of(cell.i), from, to);
     if (to.kind == TJ_FIXED)
-        return (tj_cell){.i = convert_to_fixed(cell, from, to)};
-    if (from.kind == TJ_FIXED && tj_is_integer(to)) {
-        tj_elem whole = {TJ_FIXED, 64, 64, .rounding = TJ_ROUND_TO_ZERO, .overflow = TJ_SATURATE};
-        cell.i = convert_to_fixed(cell, from, whole);
-    } else if (from.kind == TJ_FIXED) {
-        cell.f = ldexp((double)cell.i, from.integer - from.width);
-        from = TJ_ELEM(TJ_F64);
-    }
+        return (tj_cell){.u = (uint64_t)tj_to_fixed(cell, from, to).low};
     if (tj_is_float(to) && !tj_is_float(from))
         cell.f = tj_is_unsigned(from) ? (double)cell.u : (double)cell.i;
     else if (!tj_is_float(to) && tj_is_float(from))

@@ -225,6 +225,8 @@ static bool folds_to_constants(const tj_node *node)
         operand_bytes += (double)node->in[i]->blob->size;
     }
     for (int i = 0; i < node->output_count; i++) {
+        if (tj_is_wide(node->out[i].type.elem))
+            return false;
         count += tj_estimate(tj_count(&node->out[i]));
         bytes += tj_estimate(tj_count(&node->out[i])) * tj_elem_size(node->out[i].type.elem);
     }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/pull.h"
+#include "ir/fixed.h"
 
 /* Bounds the recursion of a pull. */
 enum { MAX_LAZY_DEPTH = 16 };
@@ -52,6 +52,18 @@ static int64_t scalar_of(const tj_item *item)
     tj_cell cell;
     tj_load_cells(item->tensor.elem, item->tensor.blob->data, 0, 1, 1, &cell);
     return cell.i;
+}
+
+static tj_status run_wide(tj_machine *m, const tj_node *node, tj_item *const *in, tj_item **out)
+{
+    TJ_TRY(store_all(m, in, node->input_count));
+    tj_tensor *tensors = new_array(m, node->input_count, sizeof *tensors);
+    for (int i = 0; tensors && i < node->input_count; i++)
+        tensors[i] = in[i]->tensor;
+    if ((*out = new_stored(m, tj_tensor_for(m, node->out))))
+        tj_run_wide(m, node, tensors, &(*out)->tensor);
+    free(tensors);
+    return m->status;
 }
 
 static tj_status run_elements(tj_machine *m, const tj_node *node, tj_item *const *in, tj_item **out)
@@ -166,7 +178,7 @@ static tj_status run_node(tj_machine *m, const tj_node *node, tj_item *const *in
     if (node->body || atom == TJ_ATOM_CALL)
         return run_graph(m, node->body ? node->body : node->regions[0], in, out, NULL);
     if (atom <= TJ_ATOM_REDUCE)
-        return run_elements(m, node, in, out);
+        return (tj_is_wide_atom(node) ? run_wide : run_elements)(m, node, in, out);
     TJ_TRY(store_all(m, in, node->input_count));
     if (atom == TJ_ATOM_IF)
         return run_graph(m, node->regions[chosen_branch(node, scalar_of(in[0]))], in + 1, out,

@@ -50,9 +50,9 @@ static tj_elem widen(tj_builder *b, tj_fn fn, tj_elem x, tj_elem y)
                            y.integer + (y.is_unsigned && !x.is_unsigned));
         fraction = tj_max(fraction_bits(x), fraction_bits(y));
     }
-    if (integer + fraction > 64 - is_unsigned)
-        tj_reject(b, "a fixed-point %s needs %d bits; the limit is 64", tj_op_map[fn].name,
-                  (int)(integer + fraction));
+    if (integer + fraction > TJ_MAX_FIXED_WIDTH)
+        tj_reject(b, "a fixed-point %s needs %d bits; the limit is %d", tj_op_map[fn].name,
+                  (int)(integer + fraction), TJ_MAX_FIXED_WIDTH);
     return (tj_elem){.kind = TJ_FIXED,
                      .width = (uint8_t)(integer + fraction),
                      .integer = (int16_t)integer,

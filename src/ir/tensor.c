@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "trijet/tensor.h"
+#include "ir/fixed.h"
 
 tj_blob *tj_blob_new(size_t size)
 {
@@ -48,6 +48,8 @@ tj_status tj_tensor_allocate(tj_arena *arena, tj_tensor *tensor)
 
 double tj_tensor_at(const tj_tensor *tensor, int64_t position)
 {
+    if (tensor->elem.kind == TJ_FIXED)
+        return tj_from_fixed(tj_raw_at(tensor, position), tensor->elem, TJ_ELEM(TJ_F64)).f;
     tj_cell cell;
     tj_load_cells(tensor->elem, tensor->blob->data, position, 1, 1, &cell);
     return tj_is_float(tensor->elem) ? cell.f : tj_convert(cell, tensor->elem, TJ_ELEM(TJ_F64)).f;

@@ -83,7 +83,7 @@ static tj_value *accumulate(tj_builder *b, const tj_node *node, tj_value *terms,
     if (interleave < 1 || tj_dim(terms, TERMS)->number % interleave)
         return tj_reject(b, "the interleave must divide the number of terms");
     tj_value *start = bias ? tj_cast(b, bias, accum) : NULL;
-    if (accum.overflow == TJ_WRAP && !accum.unused)
+    if (accum.overflow == TJ_WRAP && !accum.saturation_bits)
         return sum_wrapping(b, terms, start, accum);
     return is_tree ? sum_as_tree(b, terms, accum)
                    : sum_in_order(b, terms, start, accum, interleave);
