@@ -1,0 +1,14 @@
+/* The emulator: a fixed-point graph as a model of the cpu target. docs/emulation.md is the guide. */
+#ifndef TJ_DRIVER_EMULATION_H
+#define TJ_DRIVER_EMULATION_H
+
+#include "codegen/product.h"
+#include "trijet/graph.h"
+
+/* Takes a graph that "fpga:fixed" has been applied to, and leaves it as it was. The product is one
+ * of tj_cpu_write, to which a target may add files. Each input and output starts with the size
+ * "batch". The manifest also gets "emulator", from which a model that is loaded finds all that
+ * trijet_emulate needs. */
+tj_status tj_write_emulator(tj_graph *graph, tj_product_files *product);
+
+#endif
