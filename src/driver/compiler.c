@@ -146,13 +146,13 @@ static tj_status adopt_config(trijet_compiler *c, const json_t *config)
     if (json_object_get(config, "Samples") && !c->samples.count)
         TJ_TRY(set_samples(c, tj_json_text(config, "Samples")));
     c->config = config;
-    return put(c, TJ_TEXT("config", tj_config_design(&c->arena, config)));
+    return put(c, TJ_TEXT("config", tj_configuration_design(&c->arena, config)));
 }
 
 static tj_status set_config(trijet_compiler *c, const char *path)
 {
     json_t *config;
-    TJ_TRY(tj_config_read(&c->arena, path, &config));
+    TJ_TRY(tj_configuration_read(&c->arena, path, &config));
     return adopt_config(c, config);
 }
 
@@ -160,7 +160,7 @@ static tj_status set_config_text(trijet_compiler *c, const char *text)
 {
     json_t *given, *config;
     TJ_TRY_IN(tj_yaml_parse(&c->arena, tj_bytes_of(text), &given), "the configuration");
-    TJ_TRY_IN(tj_config_check(&c->arena, given, NULL, &config), "the configuration");
+    TJ_TRY_IN(tj_configuration_check(&c->arena, given, NULL, &config), "the configuration");
     return adopt_config(c, config);
 }
 

@@ -265,6 +265,8 @@ static tj_graph *parse_graph(parser *p);
 
 static void parse_operands(parser *p, const tj_table *values, statement *s)
 {
+    if (s->op == &tj_op_const)
+        TJ_PUSH(p->b->arena, s->operands, parse_constant(p));
     if (!peek(p) || strchr("{(:)", peek(p)) || (s->op->input_count + s->op->optional_inputs == 0))
         return;
     do {
@@ -321,9 +323,10 @@ static void check_bounds(tj_builder *b, const tj_node *node)
 static tj_node *make_node(tj_builder *b, const statement *s, const char *input_name)
 {
     b->layer = s->layer;
-    if (s->op == &tj_op_const || (s->op == &tj_op_input && s->types.count != 1))
-        return tj_reject(b, "an input needs a type, and a constant is written where it is used"),
-               NULL;
+    if (s->op == &tj_op_const)
+        return s->operands.at[0]->node->layer = s->layer, s->operands.at[0]->node;
+    if (s->op == &tj_op_input && s->types.count != 1)
+        return tj_reject(b, "an input needs a type"), NULL;
     if (s->op == &tj_op_input)
         return tj_input(b, input_name, s->types.at[0])->node;
     if (s->op == &tj_op_output)

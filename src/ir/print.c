@@ -182,6 +182,11 @@ static void print_attrs(tj_text *text, const tj_node *node)
 
 static void print_graph(printer *p, const tj_graph *graph, int indent);
 
+static bool is_inline(const tj_node *node)
+{
+    return node->op == &tj_op_const && !node->notes.count;
+}
+
 static void print_node(printer *p, const tj_node *node, int *numbers, int indent)
 {
     tj_text *text = &p->text;
@@ -192,10 +197,14 @@ static void print_node(printer *p, const tj_node *node, int *numbers, int indent
     tj_print(text, "%s", node->op->name);
     if (node->op == &tj_op_input && node->out->origin.tensor)
         tj_print(text, " %s", tj_quoted(text->arena, node->out->origin.tensor));
+    if (node->op == &tj_op_const) {
+        tj_print(text, " ");
+        print_constant(p, node->out);
+    }
     const char **names = node->op == &tj_op_output ? node->graph->output_names : NULL;
     for (int i = 0; i < node->input_count; i++) {
         tj_print(text, i ? ", " : " ");
-        if (node->in[i]->blob)
+        if (is_inline(node->in[i]->node))
             print_constant(p, node->in[i]);
         else
             tj_print(text, "%%%d", numbers[node->in[i]->id]);
@@ -225,7 +234,7 @@ static void print_graph(printer *p, const tj_graph *graph, int indent)
                  tj_expr_text(graph->checks.at[i].nonnegative),
                  tj_quoted(p->text.arena, graph->checks.at[i].message));
     TJ_EACH_NODE(node, graph)
-        if (node->op != &tj_op_const && node->op != &tj_op_input)
+        if (!is_inline(node) && node->op != &tj_op_input)
             print_node(p, node, numbers, indent);
 }
 

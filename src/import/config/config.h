@@ -12,24 +12,24 @@ const char *tj_yaml_text(tj_arena *arena, const json_t *value);
 
 /* The configuration with today's spellings and with the defaults. A file that it names is sought
  * from the working folder, and then from `folder`, unless that is null, and from its parent. */
-tj_status tj_config_check(tj_arena *arena, const json_t *given, const char *folder,
-                          json_t **config);
-tj_status tj_config_read(tj_arena *arena, const char *path, json_t **config);
+tj_status tj_configuration_check(tj_arena *arena, const json_t *given, const char *folder,
+                                 json_t **config);
+tj_status tj_configuration_read(tj_arena *arena, const char *path, json_t **config);
 /* Of a checked configuration: JSON of the keys that decide the design, so with no paths. */
-const char *tj_config_design(tj_arena *arena, const json_t *config);
+const char *tj_configuration_design(tj_arena *arena, const json_t *config);
 /* The files of the model that it names. `weights` is null unless they lie apart. */
-tj_status tj_config_model(tj_arena *arena, const json_t *config, const char **model,
-                          const char **weights);
+tj_status tj_configuration_model(tj_arena *arena, const json_t *config, const char **model,
+                                 const char **weights);
 
 typedef struct {
     const char *granularity;         /* model, type or name */
     const char *precision, *maximum; /* null leaves them to the compiler */
     int64_t reuse;
     bool all_attributes; /* of each layer, and not only Trace */
-} tj_config_style;
+} tj_configuration_style;
 
 /* An "HLSConfig" to start from, for what tj_fpga_describe_layers lists. */
-tj_status tj_config_generate(tj_arena *arena, const json_t *layers, tj_config_style style,
-                             json_t **hls_config);
+tj_status tj_configuration_generate(tj_arena *arena, const json_t *layers,
+                                    tj_configuration_style style, json_t **hls_config);
 
 #endif

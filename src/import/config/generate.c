@@ -3,7 +3,7 @@
 
 #include "import/config/config.h"
 
-static json_t *layer_entry(const json_t *layer, tj_config_style style)
+static json_t *layer_entry(const json_t *layer, tj_configuration_style style)
 {
     json_t *entry = json_pack("{sb so}", "Trace", 0, "Precision",
                               json_deep_copy(json_object_get(layer, "types")));
@@ -23,8 +23,8 @@ static void forget_quantizers(json_t *entry)
         json_string_set(type, "auto");
 }
 
-tj_status tj_config_generate(tj_arena *arena, const json_t *layers, tj_config_style style,
-                             json_t **hls_config)
+tj_status tj_configuration_generate(tj_arena *arena, const json_t *layers,
+                                    tj_configuration_style style, json_t **hls_config)
 {
     bool by_name = !strcasecmp(style.granularity, "name");
     bool by_type = !strcasecmp(style.granularity, "type");

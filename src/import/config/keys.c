@@ -264,7 +264,8 @@ static tj_status regroup(tj_arena *arena, json_t *top)
     return TJ_OK;
 }
 
-tj_status tj_config_check(tj_arena *arena, const json_t *given, const char *folder, json_t **config)
+tj_status tj_configuration_check(tj_arena *arena, const json_t *given, const char *folder,
+                                 json_t **config)
 {
     if (!json_is_object(given))
         return tj_fail(arena, json_is_null(given) ? "it is empty"
@@ -278,16 +279,17 @@ tj_status tj_config_check(tj_arena *arena, const json_t *given, const char *fold
     return TJ_OK;
 }
 
-tj_status tj_config_read(tj_arena *arena, const char *path, json_t **config)
+tj_status tj_configuration_read(tj_arena *arena, const char *path, json_t **config)
 {
     tj_bytes text;
     json_t *given;
     TJ_TRY(tj_read_file(arena, path, &text));
     TJ_TRY_IN(tj_yaml_parse(arena, text, &given), "%s", path);
-    return tj_wrap(tj_config_check(arena, given, tj_parent(arena, path), config), "%s", path);
+    return tj_wrap(tj_configuration_check(arena, given, tj_parent(arena, path), config), "%s",
+                   path);
 }
 
-const char *tj_config_design(tj_arena *arena, const json_t *config)
+const char *tj_configuration_design(tj_arena *arena, const json_t *config)
 {
     json_t *design = tj_json_keep(arena, json_copy((json_t *)config));
     for (const key *k = top_keys; k->name; k++)
@@ -296,8 +298,8 @@ const char *tj_config_design(tj_arena *arena, const json_t *config)
     return tj_json_dump(arena, design, JSON_COMPACT | JSON_SORT_KEYS);
 }
 
-tj_status tj_config_model(tj_arena *arena, const json_t *config, const char **model,
-                          const char **weights)
+tj_status tj_configuration_model(tj_arena *arena, const json_t *config, const char **model,
+                                 const char **weights)
 {
     static const char *const sources[] = {"OnnxModel", "PytorchModel", "KerasModel", "KerasJson",
                                           "KerasH5"};
