@@ -126,6 +126,23 @@ trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
 trijet_error *trijet_add_samples(trijet_compiler *compiler, const char *input,
                                  const trijet_array *samples);
 
+/* Emulators, which are the models of the FPGA targets. In every call, an array for one of their
+ * float ports may be TRIJET_F32 or TRIJET_F64. Other models have no watches and no traces. */
+
+/* A place where overflows are counted. */
+typedef struct {
+    const char *layer, *role, *type; /* "fc1", "accum", "fixed<16,6,TRN,WRAP,0>" */
+} trijet_watch;
+
+const trijet_watch *trijet_watches(const trijet_model *model, int *count);
+/* The results of the layers that were configured with Trace, named after them. */
+const trijet_port *trijet_traces(const trijet_model *model, int *count);
+/* trijet_run, which also sets a count of overflows for each watch, and fills an array for each
+ * trace. `overflows`, `traces` and each of its entries may be null. */
+trijet_error *trijet_emulate(trijet_model *model, const trijet_array *inputs,
+                             const trijet_array *outputs, int64_t *overflows,
+                             double *const *traces);
+
 #ifdef __cplusplus
 }
 #endif
