@@ -64,6 +64,9 @@ tj_status tj_configure(tj_registry *registry, const char *pass, tj_attr option);
 /* Inside a pass: one of its own options. */
 const tj_attr *tj_option(const tj_graph *graph, const char *name);
 
+/* Leaves a pass out of every flow that is applied to this module. */
+void tj_skip_pass(tj_module *module, const char *pass);
+
 typedef enum {
     TJ_REAPPLY_SINGLE, /* the flow again, but not requirements that were applied */
     TJ_REAPPLY_ALL,    /* the flow and all its requirements again */

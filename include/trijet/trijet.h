@@ -125,6 +125,13 @@ trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
  * given with a null name are for the inputs in order. */
 trijet_error *trijet_add_samples(trijet_compiler *compiler, const char *input,
                                  const trijet_array *samples);
+/* Hears of overflows in a run, and of files that a save moved into a backup, on the thread that
+ * made the call. Set it before threads share the model. */
+void trijet_on_model_warning(trijet_model *model, void (*warn)(void *context, const char *message),
+                             void *context);
+/* As trijet_run, but runs the written C++ or Verilog itself. The first call builds it. */
+trijet_error *trijet_simulate(trijet_model *model, const trijet_array *inputs,
+                              const trijet_array *outputs);
 
 /* Emulators, which are the models of the FPGA targets. In every call, an array for one of their
  * float ports may be TRIJET_F32 or TRIJET_F64. Other models have no watches and no traces. */

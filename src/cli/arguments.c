@@ -26,22 +26,27 @@ const cli_command cli_commands[] = {
      cli_flows},
     {"jets", NULL, "List the registered jets, with their hashes.", REGISTRY "json ", NULL,
      cli_jets},
+    {"config", NULL, "Write an hls4ml configuration for a model.", " plugin shape ", "model",
+     cli_config, cli_config_options},
+    {"convert", NULL, "Write the project that an hls4ml configuration describes.",
+     REGISTRY "target shape threads cpu samples tolerance name output ", "config", cli_convert,
+     cli_convert_options},
+    {"build", NULL, "Run the vendor's tool on a project.", " ", "project", cli_build,
+     cli_build_options},
+    {"report", NULL, "Show the reports that the vendor's tool left in a project.", " json ",
+     "project", cli_report, cli_report_options},
     {NULL},
 };
 
-static const struct {
-    const char *name, *value; /* a flag has no value */
-    const char *help;         /* null while it is refused as not implemented */
-    char letter;
-} options[] = {
-    {"input", "FILE", "arrays by tensor name in a .npz file, or one in a .npy file", 'i'},
-    {"output", "PATH", "where the result goes", 'o'},
+static const cli_option_spec options[] = {
+    {"input", "FILE", "arrays by tensor name in a .npz file, or one in a .npy file", "i"},
+    {"output", "PATH", "where the result goes", "o"},
     {"seconds", "S", "how long to measure (default 2)"},
     {"json", NULL, "print JSON"},
     {"pass", "PASS", "apply a pass; passes and flows run in the order given"},
     {"flow", "FLOW", "apply a flow"},
     {"full", NULL, "print large constants too, so that the text can be read back"},
-    {"target", "TARGET", "cpu (the default)"},
+    {"target", "TARGET", "cpu (the default) or hls"},
     {"shape", "NAME=1,3,224,224", "pin the sizes of an input"},
     {"threads", "N", "threads in one run (default: the CPUs that trijet may use)"},
     {"cpu", "SET", "native (the default), avx2, avx512, neon or generic"},
@@ -74,9 +79,32 @@ tj_status cli_wrong(cli_call *call, tj_status failure)
     return failure;
 }
 
-static bool takes(tj_arena *arena, const cli_command *command, int option)
+/* The command's own options, and then all the shared ones that those do not hide. */
+typedef struct {
+    TJ_VEC(const cli_option_spec *) specs;
+    int own_count;
+} option_list;
+
+static option_list list_options(tj_arena *arena, const cli_command *command)
 {
-    return strstr(command->options, tj_format(arena, " %s ", options[option].name));
+    option_list list = {0};
+    for (const cli_option_spec *own = command->own; own && own->name; own++)
+        TJ_PUSH(arena, list.specs, own);
+    list.own_count = list.specs.count;
+    for (int i = 0; i < TJ_COUNT(options); i++) {
+        bool is_hidden = false;
+        for (int k = 0; k < list.own_count; k++)
+            is_hidden |= !strcmp(list.specs.at[k]->name, options[i].name);
+        if (!is_hidden)
+            TJ_PUSH(arena, list.specs, &options[i]);
+    }
+    return list;
+}
+
+static bool takes(const cli_call *call, const option_list *list, int option)
+{
+    const char *name = tj_format(call->arena, " %s ", list->specs.at[option]->name);
+    return option < list->own_count || strstr(call->command->options, name);
 }
 
 static void print_overview(void)
@@ -90,57 +118,82 @@ static void print_overview(void)
               "version.\n");
 }
 
-static void print_help(tj_arena *arena, const cli_command *command)
+static void print_help(const cli_call *call, const option_list *list)
 {
+    tj_arena *arena = call->arena;
+    const cli_command *command = call->command;
     cli_print("usage: trijet %s %s%s%s[OPTIONS]\n\n%s\n\n", command->name,
               command->operand ? command->operand : "", command->operand ? " " : "",
               command->needed ? tj_format(arena, "--%s PATH ", command->needed) : "",
               command->summary);
-    for (int i = 0; i < TJ_COUNT(options); i++)
-        if (options[i].help && takes(arena, command, i))
-            cli_print("  %-3s %-25s %s\n",
-                      options[i].letter ? tj_format(arena, "-%c,", options[i].letter) : "",
-                      tj_format(arena, "--%s %s", options[i].name,
-                                options[i].value ? options[i].value : ""),
-                      options[i].help);
+    for (int i = 0; i < list->specs.count; i++) {
+        const cli_option_spec *o = list->specs.at[i];
+        if (o->help && takes(call, list, i))
+            cli_print("  %-4s %-25s %s\n", o->letters ? tj_format(arena, "-%s,", o->letters) : "",
+                      tj_format(arena, "--%s %s", o->name, o->value ? o->value : ""), o->help);
+    }
 }
 
-static tj_status add_option(cli_call *call, int code, const char *word)
+static bool has_letter(const cli_option_spec *option, int letter)
+{
+    return option->letters && option->letters[0] == letter && !option->letters[1];
+}
+
+static tj_status add_option(cli_call *call, const option_list *list, int code, const char *word)
 {
     int i = 0;
-    while (i < TJ_COUNT(options) && code != FIRST_CODE + i && code != options[i].letter)
+    while (i < list->specs.count && code != FIRST_CODE + i && !has_letter(list->specs.at[i], code))
         i++;
     if (code == ':')
         return tj_fail(call->arena, "%s needs a value", word);
-    if (i == TJ_COUNT(options))
+    if (i == list->specs.count)
         return tj_fail(call->arena, "unknown option %s",
                        optopt && optopt < FIRST_CODE ? tj_format(call->arena, "-%c", optopt)
                                                      : word);
-    if (!takes(call->arena, call->command, i))
-        return tj_fail(call->arena, "%s takes no --%s", call->command->name, options[i].name);
-    if (!options[i].help)
-        return tj_fail(call->arena, "--%s is not available in this version", options[i].name);
+    const char *name = list->specs.at[i]->name;
+    if (!takes(call, list, i))
+        return tj_fail(call->arena, "%s takes no --%s", call->command->name, name);
+    if (!list->specs.at[i]->help)
+        return tj_fail(call->arena, "--%s is not available in this version", name);
     if (optarg && !*optarg)
-        return tj_fail(call->arena, "--%s needs a value", options[i].name);
-    TJ_PUSH(call->arena, call->arguments, (cli_argument){options[i].name, optarg ? optarg : "1"});
+        return tj_fail(call->arena, "--%s needs a value", name);
+    TJ_PUSH(call->arena, call->arguments,
+            (cli_argument){name, optarg ? optarg : "1", i < list->own_count});
     return TJ_OK;
+}
+
+/* getopt knows no short form of two letters, such as hls4ml's -ba. */
+static void spell_out(tj_arena *arena, const cli_option_spec *option, int count, char **words)
+{
+    for (int i = 0; i < count; i++)
+        if (words[i][0] == '-' && !strcmp(words[i] + 1, option->letters))
+            words[i] = tj_format(arena, "--%s", option->name);
 }
 
 static tj_status parse_options(cli_call *call, int count, char **words)
 {
     const cli_command *command = call->command;
-    struct option known[TJ_COUNT(options) + 2] = {{"help", no_argument, NULL, 'h'}};
-    for (int i = 0; i < TJ_COUNT(options); i++)
-        known[i + 1] =
-            (struct option){options[i].name, options[i].value ? required_argument : no_argument,
-                            NULL, FIRST_CODE + i};
-    for (int code; (code = getopt_long(count, words, ":hi:o:", known, NULL)) != -1;) {
+    option_list list = list_options(call->arena, command);
+    struct option *known = TJ_NEW(call->arena, struct option, list.specs.count + 2);
+    tj_text letters = {.arena = call->arena};
+    known[0] = (struct option){"help", no_argument, NULL, 'h'};
+    tj_print(&letters, ":h");
+    for (int i = 0; i < list.specs.count; i++) {
+        const cli_option_spec *o = list.specs.at[i];
+        known[i + 1] = (struct option){o->name, o->value ? required_argument : no_argument, NULL,
+                                       FIRST_CODE + i};
+        if (o->letters && o->letters[1])
+            spell_out(call->arena, o, count, words);
+        else if (o->letters)
+            tj_print(&letters, "%s%s", o->letters, o->value ? ":" : "");
+    }
+    for (int code; (code = getopt_long(count, words, tj_string(&letters), known, NULL)) != -1;) {
         if (code == 'h') {
-            print_help(call->arena, command);
+            print_help(call, &list);
             call->command = NULL;
             return TJ_OK;
         }
-        TJ_TRY(add_option(call, code, words[optind - 1]));
+        TJ_TRY(add_option(call, &list, code, words[optind - 1]));
     }
     if (command->operand && optind == count)
         return tj_fail(call->arena, "%s needs a %s", command->name, command->operand);

@@ -7,7 +7,14 @@
 typedef struct {
     const char *option; /* its long name */
     const char *value;  /* "1" for a flag */
+    bool is_own;        /* it is one of the command's own options */
 } cli_argument;
+
+typedef struct {
+    const char *name, *value; /* a flag has no value */
+    const char *help;         /* null while it is refused as not implemented */
+    const char *letters;      /* its short form, or null */
+} cli_option_spec;
 
 typedef struct cli_call cli_call;
 
@@ -16,6 +23,7 @@ typedef struct {
     const char *options; /* their long names, each between spaces */
     const char *needed;  /* one of them that must be given, or null */
     tj_status (*run)(cli_call *call);
+    const cli_option_spec *own; /* null, or options that no other has, ending in one with no name */
 } cli_command;
 
 struct cli_call {
@@ -44,6 +52,12 @@ tj_status cli_make_compiler(cli_call *call);
 tj_status cli_open_model(cli_call *call, trijet_model **model);
 tj_status cli_open_folder(cli_call *call, tj_folder *folder);
 
+/* hardware.c */
+
+extern const cli_option_spec cli_config_options[], cli_convert_options[], cli_build_options[],
+    cli_report_options[];
+void cli_print_layers(tj_arena *arena, const json_t *layers);
+
 /* terminal.c. All output goes through it, so no control character of a model's is written raw. */
 
 void cli_print(const char *format, ...) TJ_PRINTF(1);
@@ -71,6 +85,7 @@ const char *cli_list(tj_arena *arena, const json_t *names, size_t most);
 
 tj_status cli_compile(cli_call *call), cli_run(cli_call *call), cli_bench(cli_call *call),
     cli_check(cli_call *call), cli_explain(cli_call *call), cli_opt(cli_call *call),
-    cli_flows(cli_call *call), cli_jets(cli_call *call);
+    cli_flows(cli_call *call), cli_jets(cli_call *call), cli_config(cli_call *call),
+    cli_convert(cli_call *call), cli_build(cli_call *call), cli_report(cli_call *call);
 
 #endif

@@ -93,6 +93,10 @@ tj_status cli_explain(cli_call *call)
     cli_print("\n");
     print_flows(arena, json_object_get(manifest, "flows"));
     cli_print("\n");
+    if (json_object_get(manifest, "layers")) {
+        cli_print_layers(arena, json_object_get(manifest, "layers"));
+        return TJ_OK;
+    }
     print_kernels(arena, json_object_get(manifest, "kernels"));
     print_near_misses(json_object_get(manifest, "kernels"));
     cli_print("\nweights: %s\nworkspace: %s\n", bytes_text(arena, manifest, "weights"),

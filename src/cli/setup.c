@@ -68,6 +68,8 @@ static tj_status set_pass_option(cli_call *call, const char *setting)
 
 static tj_status apply(cli_call *call, const cli_argument *a)
 {
+    if (a->is_own)
+        return TJ_OK;
     if (!strcmp(a->option, "shape"))
         return set_shape(call, a->value);
     if (!strcmp(a->option, "set"))

@@ -43,7 +43,7 @@ tj_status tj_cc_identity(tj_arena *arena, const char **identity)
     return TJ_OK;
 }
 
-static tj_status write_file(tj_arena *arena, const tj_file *file, const char *folder)
+tj_status tj_write_pieces(tj_arena *arena, const tj_file *file, const char *folder)
 {
     tj_bytes *parts = TJ_NEW(arena, tj_bytes, file->pieces.count);
     for (int i = 0; i < file->pieces.count; i++)
@@ -122,7 +122,7 @@ tj_status tj_cc_build(tj_arena *arena, const tj_product_files *product, const ch
     tj_strings compiler;
     TJ_TRY(find_compiler(arena, &compiler));
     for (int i = 0; i < product->files.count; i++)
-        TJ_TRY(write_file(arena, &product->files.at[i], folder));
+        TJ_TRY(tj_write_pieces(arena, &product->files.at[i], folder));
     tj_status status = compile_and_link(arena, &compiler, product, folder, progress);
     return product->compiler_advice
                ? tj_wrap(status, "the C compiler failed (%s)", product->compiler_advice)

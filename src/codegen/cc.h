@@ -7,6 +7,7 @@
 
 /* Text that changes when the compiler does. It runs nothing. */
 tj_status tj_cc_identity(tj_arena *arena, const char **identity);
+tj_status tj_write_pieces(tj_arena *arena, const tj_file *file, const char *folder);
 /* Writes a product's files into an empty folder, and builds its library there. Adds -c and -fPIC to
  * the flags of a source, and -shared to those of the link. `progress` may be null. */
 tj_status tj_cc_build(tj_arena *arena, const tj_product_files *product, const char *folder,

@@ -153,7 +153,9 @@ static int64_t bytes_in(tj_arena *scratch, const char *entry)
     if (!tj_list_folder(scratch, entry, &names))
         for (int i = 0; i < names.count; i++)
             if (lstat(tj_path(scratch, entry, names.at[i]), &about) == 0)
-                total += about.st_size;
+                total += S_ISDIR(about.st_mode)
+                             ? bytes_in(scratch, tj_path(scratch, entry, names.at[i]))
+                             : about.st_size;
     return total;
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cpu/rt-entry.h"
+#include "driver/design.h"
 #include "driver/error.h"
 #include "driver/samples.h"
 #include "import/config/config.h"
@@ -15,10 +16,6 @@
 #include "targets/fpga/fpga.h"
 
 enum { LONGEST_NAME = 64 };
-
-static const tj_target targets[] = {
-    {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write},
-};
 
 bool tj_parse_integer(const char *text, int64_t low, int64_t high, int64_t *number)
 {
@@ -44,16 +41,7 @@ static tj_status put(trijet_compiler *c, tj_attr setting)
 
 static tj_status set_target(trijet_compiler *c, const char *value)
 {
-    tj_strings names = {0};
-    for (int i = 0; i < TJ_COUNT(targets); i++) {
-        if (!strcmp(targets[i].name, value)) {
-            c->target = &targets[i];
-            return TJ_OK;
-        }
-        TJ_PUSH(&c->arena, names, targets[i].name);
-    }
-    return tj_fail(&c->arena, "the target \"%s\" is not available; this version has: %s", value,
-                   tj_join(&c->arena, &names, ", "));
+    return tj_find_target(&c->arena, value, &c->target);
 }
 
 static tj_status set_cpu(trijet_compiler *c, const char *value)
@@ -146,7 +134,8 @@ static tj_status adopt_config(trijet_compiler *c, const json_t *config)
     if (json_object_get(config, "Samples") && !c->samples.count)
         TJ_TRY(set_samples(c, tj_json_text(config, "Samples")));
     c->config = config;
-    return put(c, TJ_TEXT("config", tj_configuration_design(&c->arena, config)));
+    return put(c,
+               TJ_TEXT("config", tj_json_dump(&c->arena, config, JSON_COMPACT | JSON_SORT_KEYS)));
 }
 
 static tj_status set_config(trijet_compiler *c, const char *path)
@@ -184,17 +173,21 @@ static const struct {
 
 static tj_status start(tj_arena *scratch, void *compiler)
 {
-    (void)scratch;
     trijet_compiler *c = compiler;
     c->registry = tj_registry_new(&c->arena);
     TJ_TRY(tj_register_ops(c->registry));
     TJ_TRY(tj_register_passes(c->registry));
     TJ_TRY(tj_register_jets(c->registry));
     TJ_TRY(tj_fpga_register(c->registry));
-    for (int i = 0; i < TJ_COUNT(targets); i++)
-        TJ_TRY(targets[i].add_to(c->registry));
+    TJ_TRY(tj_register_design_flows(c->registry));
+    for (const tj_target *target = tj_targets; target->name; target++)
+        TJ_TRY(target->add_to ? target->add_to(c->registry) : TJ_OK);
+    json_t *defaults;
+    TJ_TRY(
+        tj_configuration_check(&c->arena, tj_json_keep(scratch, json_object()), NULL, &defaults));
+    c->config = defaults;
     c->known_changes = c->registry->changes;
-    c->target = &targets[0];
+    c->target = tj_targets;
     put(c, TJ_TEXT("name", "model"));
     put(c, TJ_INT("threads", tj_min(tj_cpu_count(), RT_MAX_THREADS)));
     put(c, TJ_INT("tune", 0));

@@ -5,15 +5,9 @@
 #include "base/process.h"
 #include "codegen/product.h"
 #include "driver/numpy.h"
+#include "driver/target.h"
 #include "import/onnx/onnx.h"
 #include "trijet/trijet.h"
-
-typedef struct {
-    const char *name;
-    const char *flow;
-    tj_status (*add_to)(tj_registry *registry);
-    tj_status (*write)(tj_graph *graph, tj_product_files *product);
-} tj_target;
 
 struct trijet_compiler {
     tj_arena arena;
@@ -21,7 +15,7 @@ struct trijet_compiler {
     const tj_target *target;
     tj_attrs settings; /* for the module */
     TJ_VEC(tj_pinned_shape) shapes;
-    const json_t *config;     /* checked; null if none was given */
+    const json_t *config;     /* checked; the defaults if none was given */
     tj_named_tensors samples; /* as they were given */
     tj_strings plugin_digests;
     int known_changes; /* those to the registry that trijet and the plugins account for */

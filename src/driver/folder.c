@@ -8,7 +8,8 @@
 
 static bool is_plain_name(const char *name)
 {
-    return name && *name && *name != '.' && !strchr(name, '/') && strcmp(name, TJ_MANIFEST) != 0;
+    return name && *name && !strchr("./", *name) && !strstr(name, "/.")
+           && strcmp(name, TJ_MANIFEST) != 0;
 }
 
 static tj_status parse_json(tj_arena *arena, tj_bytes text, json_t **manifest)
@@ -36,10 +37,12 @@ static tj_status list_files(tj_arena *arena, const json_t *manifest, tj_strings 
     return TJ_OK;
 }
 
-tj_status tj_manifest_files(tj_arena *arena, tj_bytes text, tj_strings *files)
+tj_status tj_manifest_files(tj_arena *arena, tj_bytes text, tj_strings *files,
+                            const json_t **hashes)
 {
     json_t *manifest;
     TJ_TRY(parse_json(arena, text, &manifest));
+    *hashes = json_object_get(manifest, "hashes");
     return list_files(arena, manifest, files);
 }
 

@@ -8,6 +8,7 @@
 #include "base/json.h"
 
 #define TJ_MANIFEST "manifest.json"
+#define TJ_PROJECT_CONFIG "hls4ml_config.yml"
 enum { TJ_FORMAT = 1 };
 
 typedef struct {
@@ -27,9 +28,13 @@ typedef struct {
 } tj_folder;
 
 tj_status tj_folder_read(tj_arena *arena, const char *path, tj_folder *folder);
-tj_status tj_folder_save(tj_arena *scratch, const tj_folder *folder, const char *path);
+/* `notice` may be null. It is left alone unless there is something to tell the user. */
+tj_status tj_folder_save(tj_arena *scratch, const tj_folder *folder, const char *path,
+                         const char **notice);
 
-/* The files that a manifest of any format version lists, all inside its folder. */
-tj_status tj_manifest_files(tj_arena *arena, tj_bytes text, tj_strings *files);
+/* The files that a manifest of any format version lists, all inside its folder, and their
+ * hashes, which only a project has. */
+tj_status tj_manifest_files(tj_arena *arena, tj_bytes text, tj_strings *files,
+                            const json_t **hashes);
 
 #endif

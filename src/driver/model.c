@@ -8,6 +8,7 @@
 #include "codegen/library.h"
 #include "driver/error.h"
 #include "driver/pipeline.h"
+#include "driver/project.h"
 
 typedef struct {
     const trijet_compiler *compiler; /* null to load `folder` */
@@ -60,6 +61,8 @@ static tj_status open_model(tj_arena *scratch, void *argument)
 static trijet_error *new_model(request r, trijet_model **model)
 {
     r.model = calloc(1, sizeof *r.model);
+    if (r.model)
+        pthread_mutex_init(&r.model->simulating, NULL);
     trijet_error *error =
         r.model ? tj_enter(&r.model->arena, open_model, &r) : tj_error("out of memory");
     if (error)
@@ -84,12 +87,24 @@ trijet_error *trijet_load(const char *folder, trijet_model **model)
     return new_model((request){.folder = folder}, model);
 }
 
+static tj_status save_and_tell(tj_arena *scratch, const tj_folder *folder, const char *path,
+                               void (*warn)(void *, const char *), void *context)
+{
+    const char *notice = NULL;
+    TJ_TRY(tj_folder_save(scratch, folder, path, &notice));
+    if (notice && warn)
+        warn(context, notice);
+    return TJ_OK;
+}
+
 static tj_status compile_to(tj_arena *scratch, void *argument)
 {
     request *r = argument;
     tj_folder folder;
     TJ_TRY(build(scratch, r, scratch, &folder));
-    return tj_folder_save(scratch, &folder, r->folder);
+    TJ_TRY(
+        save_and_tell(scratch, &folder, r->folder, r->compiler->warn, r->compiler->warn_context));
+    return tj_project_archive(scratch, &folder, r->folder);
 }
 
 trijet_error *trijet_compile_to(trijet_compiler *compiler, const char *path, const char *folder)
@@ -100,12 +115,20 @@ trijet_error *trijet_compile_to(trijet_compiler *compiler, const char *path, con
 static tj_status save(tj_arena *scratch, void *argument)
 {
     const request *r = argument;
-    return tj_folder_save(scratch, &r->model->folder, r->folder);
+    return save_and_tell(scratch, &r->model->folder, r->folder, r->model->warn,
+                         r->model->warn_context);
 }
 
 trijet_error *trijet_save(const trijet_model *model, const char *folder)
 {
     return tj_enter(NULL, save, &(request){.folder = folder, .model = (trijet_model *)model});
+}
+
+void trijet_on_model_warning(trijet_model *model, void (*warn)(void *context, const char *message),
+                             void *context)
+{
+    model->warn = warn;
+    model->warn_context = context;
 }
 
 void trijet_free(trijet_model *model)
@@ -116,6 +139,7 @@ void trijet_free(trijet_model *model)
     if (model->weights)
         model->entry->unload(model->weights);
     tj_arena_release(&model->arena);
+    pthread_mutex_destroy(&model->simulating);
     free(model);
 }
 

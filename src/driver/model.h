@@ -2,6 +2,7 @@
 #ifndef TJ_DRIVER_MODEL_H
 #define TJ_DRIVER_MODEL_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "cpu/rt-entry.h"
@@ -34,6 +35,11 @@ struct trijet_model {
     const rt_entry *entry;
     rt_model *weights;
     _Atomic(struct tj_seat *) seats; /* one for each caller at a time; the list only grows */
+    void (*warn)(void *context, const char *message);
+    void *warn_context;
+    pthread_mutex_t simulating; /* guards the arena too, once the model is loaded */
+    const char *simulated_folder;
+    void *simulator;
 };
 
 /* trijet_run, with an observer of each kernel's result, or null. */

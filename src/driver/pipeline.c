@@ -8,7 +8,9 @@
 #include "base/template.h"
 #include "codegen/cc.h"
 #include "driver/cache.h"
+#include "driver/design.h"
 #include "driver/error.h"
+#include "driver/project.h"
 #include "driver/samples.h"
 #include "trijet/text.h"
 #include "tune/records.h"
@@ -43,20 +45,55 @@ static tj_status import_text(const trijet_compiler *c, tj_module *module, tj_byt
     return tj_parse_graph(module, &c->registry->ops, text, graph);
 }
 
-static void pass_on_progress(const void *compiler, const char *stage, int done, int total)
+typedef struct {
+    tj_listener hooks;
+    const trijet_compiler *compiler;
+    tj_arena *arena;
+    tj_strings warnings; /* kept with the result, for the cache to give again */
+} listener;
+
+static void pass_on_progress(const void *context, const char *stage, int done, int total)
 {
-    tj_report(&((const trijet_compiler *)compiler)->progress, stage, done, total);
+    tj_report(&((const listener *)context)->compiler->progress, stage, done, total);
 }
 
-static void pass_on_warning(const void *compiler, const char *message)
+static void pass_on_warning(const void *context, const char *message)
 {
-    tj_warn(compiler, message);
+    listener *l = (listener *)context;
+    int before = l->warnings.count;
+    tj_add_unique(l->arena, &l->warnings, tj_format(l->arena, "%s", message));
+    if (l->warnings.count > before)
+        tj_warn(l->compiler, message);
 }
 
 static bool ask_whether_to_stop(const void *context)
 {
-    const trijet_compiler *compiler = context;
+    const trijet_compiler *compiler = ((const listener *)context)->compiler;
     return compiler->should_stop && compiler->should_stop(compiler->stop_context);
+}
+
+static const tj_listener *new_listener(const trijet_compiler *compiler, tj_arena *arena)
+{
+    listener *l = TJ_NEW(arena, listener, 1);
+    *l = (listener){{pass_on_progress, pass_on_warning, l, ask_whether_to_stop}, compiler, arena};
+    return &l->hooks;
+}
+
+static json_t *warnings_given(const tj_module *module)
+{
+    const tj_strings *warnings = &((const listener *)module->listener->context)->warnings;
+    json_t *list = json_array();
+    for (int i = 0; i < warnings->count; i++)
+        if (json_array_append_new(list, json_string(warnings->at[i]))) /* it is not UTF-8 */
+            json_array_append_new(list, json_string(tj_quoted(module->arena, warnings->at[i])));
+    return list;
+}
+
+static void warn_again(const trijet_compiler *compiler, const tj_folder *folder)
+{
+    const json_t *warnings = json_object_get(folder->manifest, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        tj_warn(compiler, json_string_value(json_array_get(warnings, i)));
 }
 
 static tj_status attach_samples(const trijet_compiler *compiler, tj_graph *graph)
@@ -84,9 +121,7 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
                     tj_graph **graph, tj_strings *external_files)
 {
     tj_module *module = tj_module_new(arena);
-    module->listener = tj_copy(
-        arena, &(tj_listener){pass_on_progress, pass_on_warning, compiler, ask_whether_to_stop},
-        sizeof(tj_listener));
+    module->listener = new_listener(compiler, arena);
     for (int i = 0; i < compiler->settings.count; i++)
         tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
     tj_onnx_source onnx = {source->bytes.data, source->bytes.size, data_folder(arena, source),
@@ -131,6 +166,7 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
                  tj_digest(arena, header),
                  tj_digest(arena, (tj_bytes){s->tensor.blob->data, s->tensor.blob->size}));
     }
+    TJ_TRY(tj_project_key(c, &text));
     *key = tj_digest(arena, tj_bytes_of(tj_string(&text)));
     return TJ_OK;
 }
@@ -166,7 +202,8 @@ static tj_status write_manifest(const trijet_compiler *c, const tj_module *modul
                   tj_digest(arena, weights));
     char *text = NULL;
     if (!json_object_update(tj_json_keep(arena, manifest), product->manifest)
-        && !json_object_set_new(manifest, "flows", flows_applied(module)))
+        && !json_object_set_new(manifest, "flows", flows_applied(module))
+        && !json_object_set_new(manifest, "warnings", warnings_given(module)))
         text = json_dumps(manifest, JSON_INDENT(1));
     if (!text)
         return tj_fail(arena, "out of memory");
@@ -207,10 +244,13 @@ static tj_status compile(tj_arena *arena, void *argument)
     if (setting(c, "tune")->i && !tj_cache_open(arena, &cache))
         tj_put_attr(arena, &graph->module->settings, TJ_TEXT("tuning_cache", cache.path));
     tj_report(&c->progress, "optimizing", 0, 1);
-    TJ_TRY(tj_apply_flow(c->registry, graph, c->target->flow, TJ_REAPPLY_SINGLE));
+    TJ_TRY(c->target->hardware
+               ? tj_design(c, graph)
+               : tj_apply_flow(c->registry, graph, c->target->flow, TJ_REAPPLY_SINGLE));
     tj_report(&c->progress, "generating", 0, 1);
     TJ_TRY(c->target->write(graph, &product));
-    TJ_TRY(tj_cc_build(arena, &product, b->folder, &c->progress));
+    TJ_TRY(c->target->hardware ? tj_project_build(c, graph, b->folder, &product)
+                               : tj_cc_build(arena, &product, b->folder, &c->progress));
     return write_manifest(c, graph->module, &product, b->folder);
 }
 
@@ -225,14 +265,22 @@ tj_status tj_build(const trijet_compiler *compiler, tj_arena *scratch, const tj_
 {
     build b = {compiler, source, scratch, {.data_folder = data_folder(scratch, source)}};
     tj_status trouble;
+    if (!compiler->target->hardware
+        && (setting(compiler, "config") || setting(compiler, "tolerance")
+            || compiler->samples.count))
+        return tj_fail(scratch,
+                       "config, samples and tolerance are for FPGA targets, and the target is %s",
+                       compiler->target->name);
     bool writes_tuning = setting(compiler, "tune")->i && setting(compiler, "tuning");
     if (compiler->registry->changes == compiler->known_changes && !writes_tuning) {
         TJ_TRY(cache_key(compiler, scratch, source, &b.cache.key));
         if ((trouble = tj_cache_open(scratch, &b.cache)))
             go_without_cache(&b, trouble);
     }
-    if (b.cache.path && tj_cache_find(scratch, &b.cache, arena, folder))
+    if (b.cache.path && tj_cache_find(scratch, &b.cache, arena, folder)) {
+        warn_again(compiler, folder);
         return TJ_OK;
+    }
     if (b.cache.path && (trouble = tj_temporary_folder(scratch, b.cache.path, &b.folder)))
         go_without_cache(&b, trouble);
     TJ_TRY(b.cache.path ? TJ_OK : tj_temporary_folder(scratch, NULL, &b.folder));

@@ -146,15 +146,27 @@ static tj_status reach_fixed_point(driver *d)
     return TJ_OK;
 }
 
+static const char *skip_setting(const tj_module *module, const char *pass)
+{
+    return tj_format(module->arena, "skip %s", pass);
+}
+
+void tj_skip_pass(tj_module *module, const char *pass)
+{
+    tj_put_attr(module->arena, &module->settings, TJ_INT(skip_setting(module, pass), 1));
+}
+
 static tj_status run_passes(const tj_registry *registry, tj_graph *graph, const char *name,
                             const tj_strings *passes)
 {
     tj_module *module = graph->module;
     driver d = {.graph = graph, .arena = module->arena, .sorted_at = -1};
     for (int i = 0; i < passes->count; i++) {
-        TJ_PUSH(d.arena, d.lanes, (lane){.pass = tj_find_pass(registry, passes->at[i])});
-        if (!d.lanes.at[i].pass)
+        const tj_pass *pass = tj_find_pass(registry, passes->at[i]);
+        if (!pass)
             return tj_fail(d.arena, "unknown pass \"%s\"", passes->at[i]);
+        if (!tj_setting(module, skip_setting(module, pass->name)))
+            TJ_PUSH(d.arena, d.lanes, (lane){.pass = pass});
     }
     /* A pass may apply a flow to a graph of its own. */
     struct tj_edit_log *outer_log = module->log;

@@ -142,7 +142,7 @@ def test_several_arrays_go_by_name(cli, tmp_path):
         ("compile net.onnx -o out --shape x=1,,4", "--shape takes"),
         ("compile net.onnx -o out --shape x=3000000000,4", "sizes are from 0"),
         ("compile net.onnx -o out --cpu z80", "z80"),
-        ("compile net.onnx -o out --target hls", '"hls" is not available'),
+        ("compile net.onnx -o out --target tpu", '"tpu" is not available'),
         ("compile net.onnx -o out --precision fp16", '"fp16" is not available'),
         ("compile net.onnx -o out --tolerance 1", "above 0 and below 1"),
         ("explain net.onnx --html page", "--html is not available"),

@@ -15,8 +15,6 @@ const char *tj_yaml_text(tj_arena *arena, const json_t *value);
 tj_status tj_configuration_check(tj_arena *arena, const json_t *given, const char *folder,
                                  json_t **config);
 tj_status tj_configuration_read(tj_arena *arena, const char *path, json_t **config);
-/* Of a checked configuration: JSON of the keys that decide the design, so with no paths. */
-const char *tj_configuration_design(tj_arena *arena, const json_t *config);
 /* The files of the model that it names. `weights` is null unless they lie apart. */
 tj_status tj_configuration_model(tj_arena *arena, const json_t *config, const char **model,
                                  const char **weights);

@@ -13,7 +13,6 @@ typedef struct key {
     const char *fallback;       /* as YAML; null if there is none */
     const char *const *choices; /* ending in null */
     const struct key *section;  /* ending in a key with no name */
-    bool is_local;              /* it has no bearing on the design */
     const char *back_end;       /* one that we lack, which alone has this key */
 } key;
 #define CHOICES(...)                 \
@@ -42,7 +41,7 @@ static const key hls_keys[] = {
 };
 
 static const key top_keys[] = {
-    {"OutputDir", TEXT, "my-hls-test", .is_local = true},
+    {"OutputDir", TEXT, "my-hls-test"},
     {"ProjectName", TEXT, "myproject"},
     {"ProjectDir", TEXT},
     {"Backend", CHOICE, "Vivado", CHOICES("Vivado", "Vitis", "Catapult")},
@@ -55,20 +54,20 @@ static const key top_keys[] = {
     {"WriterConfig", SECTION, "{}", .section = writer_keys},
     {"TraceOutput", FLAG},
     {"MaximumSize", NUMBER},
-    {"Stamp", TEXT, .is_local = true},
+    {"Stamp", TEXT},
     {"Technology", CHOICE, NULL, CHOICES("fpga", "asic")},
     {"ASICLibs", TEXT},
     {"FIFO", TEXT},
-    {"KerasModel", FILE_NAME, .is_local = true},
-    {"KerasJson", FILE_NAME, .is_local = true},
-    {"KerasH5", FILE_NAME, .is_local = true},
-    {"OnnxModel", FILE_NAME, .is_local = true},
-    {"PytorchModel", ANYTHING, .is_local = true},
-    {"InputShape", ANYTHING, .is_local = true},
-    {"InputData", FILE_NAME, .is_local = true},
-    {"OutputPredictions", FILE_NAME, .is_local = true},
-    {"Samples", FILE_NAME, .is_local = true},
-    {"Tolerance", NUMBER, .is_local = true},
+    {"KerasModel", FILE_NAME},
+    {"KerasJson", FILE_NAME},
+    {"KerasH5", FILE_NAME},
+    {"OnnxModel", FILE_NAME},
+    {"PytorchModel", ANYTHING},
+    {"InputShape", ANYTHING},
+    {"InputData", FILE_NAME},
+    {"OutputPredictions", FILE_NAME},
+    {"Samples", FILE_NAME},
+    {"Tolerance", NUMBER},
     {"AcceleratorConfig", .back_end = "VivadoAccelerator"},
     {"Board", .back_end = "VivadoAccelerator and Libero"},
     {"HyperoptHandshake", .back_end = "oneAPI"},
@@ -287,15 +286,6 @@ tj_status tj_configuration_read(tj_arena *arena, const char *path, json_t **conf
     TJ_TRY_IN(tj_yaml_parse(arena, text, &given), "%s", path);
     return tj_wrap(tj_configuration_check(arena, given, tj_parent(arena, path), config), "%s",
                    path);
-}
-
-const char *tj_configuration_design(tj_arena *arena, const json_t *config)
-{
-    json_t *design = tj_json_keep(arena, json_copy((json_t *)config));
-    for (const key *k = top_keys; k->name; k++)
-        if (k->is_local)
-            json_object_del(design, k->name);
-    return tj_json_dump(arena, design, JSON_COMPACT | JSON_SORT_KEYS);
 }
 
 tj_status tj_configuration_model(tj_arena *arena, const json_t *config, const char **model,
