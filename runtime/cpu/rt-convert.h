@@ -3,6 +3,12 @@
 #ifndef TRIJET_RT_CONVERT_H
 #define TRIJET_RT_CONVERT_H
 
+/* A GPU has instructions for 16-bit floats, and its prelude has the integer types. */
+#ifdef __CUDACC__
+#define RT_CONVERSION static __device__ inline
+#else
+#define RT_CONVERSION static inline
+
 #include <stdint.h>
 
 typedef union {
@@ -42,17 +48,19 @@ static inline uint16_t rt_to_f16(double value)
     return (uint16_t)(sign | (x.bits - 0x38000000 + 0xfff + (x.bits >> 13 & 1)) >> 13);
 }
 
-static inline int64_t rt_to_i64(double x)
+#endif
+
+RT_CONVERSION int64_t rt_to_i64(double x)
 {
     return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
 }
 
-static inline uint64_t rt_to_u64(double x)
+RT_CONVERSION uint64_t rt_to_u64(double x)
 {
     return x >= 0x1p64 ? UINT64_MAX : x >= 0x1p63 ? (uint64_t)x : (uint64_t)rt_to_i64(x);
 }
 
-static inline int64_t rt_power(int64_t base, int64_t exponent)
+RT_CONVERSION int64_t rt_power(int64_t base, int64_t exponent)
 {
     if (exponent < 0 && base != 1 && base != -1)
         return 0;

@@ -13,6 +13,7 @@
 #include "ops/families.h"
 #include "passes/passes.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cuda/tiles/tiles.h"
 #include "targets/fpga/fpga.h"
 
 enum { LONGEST_NAME = 64 };
@@ -179,6 +180,7 @@ static tj_status start(tj_arena *scratch, void *compiler)
     TJ_TRY(tj_register_passes(c->registry));
     TJ_TRY(tj_register_jets(c->registry));
     TJ_TRY(tj_fpga_register(c->registry));
+    TJ_TRY(tj_tiles_register(c->registry));
     TJ_TRY(tj_register_design_flows(c->registry));
     for (const tj_target *target = tj_targets; target->name; target++)
         TJ_TRY(target->add_to ? target->add_to(c->registry) : TJ_OK);

@@ -8,6 +8,7 @@
 #include "jets/jets.h"
 #include "ops/families.h"
 #include "passes/passes.h"
+#include "targets/cuda/tiles/tiles.h"
 
 void renew(fixture *f)
 {
@@ -18,6 +19,7 @@ void renew(fixture *f)
     assert_ok(tj_register_ops(f->registry));
     assert_ok(tj_register_passes(f->registry));
     assert_ok(tj_register_jets(f->registry));
+    assert_ok(tj_tiles_register(f->registry));
 }
 
 int set_up(void **state)
