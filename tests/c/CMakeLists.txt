@@ -11,6 +11,9 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# The C++ of an HLS project needs the headers that this Python's hls4ml carries.
+set_tests_properties(test_hls PROPERTIES ENVIRONMENT "TRIJET_PYTHON=${Python_EXECUTABLE}")
+
 add_executable(run_cases run_cases.c)
 target_link_libraries(run_cases test_support)
 file(GLOB_RECURSE case_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests ../ir/*.txt)

@@ -205,6 +205,7 @@ static void add_casts(design *d, tj_value *row)
         TJ_PUSH(&d->f->arena, d->outputs, tj_cast(&d->b, x, TJ_ELEM(TJ_F64)));
         layer(d, x, NULL, TEXT("%%y = cast %%x {to = %s}", any_type(d)));
     }
+    layer(d, row, NULL, "%y = cast %x {to = fixed<1,1,half_up,saturate_symmetric>}");
     /* Only the lowest bits are kept, which a double would have lost. */
     layer(d, row, NULL,
           "%r = reshape %x {shape = [6, 2]}\n"
@@ -275,7 +276,7 @@ static void compare_sample(fixture *f, const tj_graph *graph, const tj_hls_libra
             if (out[i][k] != tj_tensor_at(&wanted[i], k))
                 fail_msg("element %d of output %d is %.17g, not %.17g\n%s", (int)k, i, out[i][k],
                          tj_tensor_at(&wanted[i], k),
-                         y->node->regions ? tj_graph_outline(y->node->regions[0], 8)
+                         tj_is(y, &tj_op_call) ? tj_graph_outline(y->node->regions[0], 8)
                                           : tj_type_text(&f->arena, &y->type));
     }
 }
@@ -310,9 +311,10 @@ static void test_design_equals_interpreter(void **state)
         name, test_design_equals_interpreter, set_up, tear_down, config \
     }
 
-int main(void)
+int main(int count, char **arguments)
 {
     setenv("CXXFLAGS", "-O0", false); /* the samples are few */
+    cmocka_set_test_filter(count > 1 ? arguments[1] : "*");
     const struct CMUnitTest tests[] = {
         DESIGN("vivado_parallel", "{\"WriterConfig\": {\"Namespace\": \"mine\"}}"),
         DESIGN("vitis_stream", "{\"Backend\": \"Vitis\", \"IOType\": \"io_stream\"}"),

@@ -48,12 +48,24 @@ template <class to_T, class from_T, int missing> struct castable<to_T, from_T, m
     typedef NNET_FIXED(from_T::width + missing + 2, NNET_INTEGER_BITS(from_T) + missing + 2) type;
 };
 
+// One signed bit that saturates symmetrically can only be 0, but both libraries let it be -1.
+template <class T> struct is_always_zero {
+    static const bool value = false;
+};
+#ifdef NNET_AC_TYPES
+template <int I, ac_q_mode Q> struct is_always_zero<ac_fixed<1, I, true, Q, AC_SAT_SYM>> {
+#else
+template <int I, ap_q_mode Q, int N> struct is_always_zero<ap_fixed<1, I, Q, AP_SAT_SYM, N>> {
+#endif
+    static const bool value = true;
+};
+
 // The only place where a value rounds or overflows.
 template <class to_T, class from_T> to_T cast(const from_T &x)
 {
 #pragma HLS INLINE
     const typename castable<to_T, from_T>::type source = x;
-    return to_T(source);
+    return is_always_zero<to_T>::value ? to_T(0) : to_T(source);
 }
 
 // A negative position counts from the end. One that is still outside goes to the nearest entry.
