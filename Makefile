@@ -3,7 +3,7 @@
 BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev \
 	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libhdf5-dev libyaml-dev \
 	libcmocka-dev
-TEST_PACKAGES = python3-dev python3-venv
+TEST_PACKAGES = python3-dev python3-venv tcl
 LINT_PACKAGES = clang-format clang-tidy
 PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python
@@ -43,7 +43,7 @@ test-tools:
 		"The tests need Python 3.11 or later: make test PYTHON=python3.11")'
 	@test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
-		'numpy>=2' onnx onnxruntime pytest hypothesis
+		'numpy>=2' onnx onnxruntime pytest hypothesis 'hls4ml==1.3.*'
 
 lint-tools: test-tools
 	@cmake/install-packages.sh $(LINT_PACKAGES)
