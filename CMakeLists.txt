@@ -33,6 +33,9 @@ add_library(trijet SHARED ${sources} runtime/cpu/rt-pool.c embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
 target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/onnx.cmake)
+# The emulator's kernels are loops over lanes, which must become vectors in every kind of build.
+set_source_files_properties(src/targets/fpga/emulator/evaluate.c
+                            PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(trijet_command ${cli_sources})

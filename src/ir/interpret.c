@@ -336,3 +336,15 @@ tj_status tj_interpret_constants(const tj_node *node, tj_tensor *outputs)
     run_constant_node(&m, node, items);
     return finish(&m, items, node->output_count, node->output_count, outputs);
 }
+
+tj_status tj_interpret_atom(tj_arena *arena, const tj_node *atom, const tj_tensor *in,
+                            tj_tensor *result)
+{
+    tj_machine m = {.arena = arena};
+    tj_item **items = TJ_NEW(arena, tj_item *, 1 + atom->input_count);
+    for (int i = 0; i < atom->input_count; i++)
+        items[1 + i] = tj_item_stored(&m, &in[i]);
+    if (!m.status)
+        run_node(&m, atom, items + 1, items);
+    return finish(&m, items, 1 + atom->input_count, 1, result);
+}

@@ -17,4 +17,8 @@ tj_status tj_interpret(const tj_graph *graph, const tj_tensor *inputs, tj_tensor
 /* Runs one node whose operands are constants, or short chains of nodes that start at constants. */
 tj_status tj_interpret_constants(const tj_node *node, tj_tensor *outputs);
 
+/* Runs an atom of known sizes that has no region. The caller drops the result's blob. */
+tj_status tj_interpret_atom(tj_arena *arena, const tj_node *atom, const tj_tensor *in,
+                            tj_tensor *result);
+
 #endif

@@ -1,0 +1,231 @@
+/* Rows: those of steps and of constants, and the same numbers in other lanes. */
+#include "targets/fpga/emulator/lanes.h"
+
+#include "ir/fixed.h"
+#include "targets/fpga/fixed_graph.h"
+
+/* Zero has so few fraction bits that it never makes another operand shift. */
+enum { FRACTION_OF_ZERO = -2048 };
+
+static tj_row *rows_of_step(tj_lowering *l, int step)
+{
+    int count = l->drafts.at[step].step.count;
+    tj_row *rows = TJ_NEW(l->arena, tj_row, count);
+    for (int i = 0; i < count; i++)
+        rows[i] = (tj_row){step, i};
+    return rows;
+}
+
+tj_lanes tj_emit(tj_lowering *l, rt_step step, const tj_lanes *operands, int operand_count)
+{
+    tj_draft draft = {step};
+    for (int i = 0; i < operand_count; i++)
+        draft.operands[i] = operands[i];
+    TJ_PUSH(l->arena, l->drafts, draft);
+    return (tj_lanes){rows_of_step(l, l->drafts.count - 1), step.count, step.kind};
+}
+
+int64_t tj_keep_data(tj_lowering *l, const void *bytes, size_t size)
+{
+    int64_t **offset = (int64_t **)tj_table_slot(l->arena, &l->stored_data, bytes, size);
+    if (!*offset) {
+        *offset = tj_copy(l->arena, &(int64_t){(int64_t)l->data.length}, sizeof(int64_t));
+        tj_append(&l->data, bytes, size);
+        tj_append(&l->data, &(int64_t){0}, -size % sizeof(int64_t));
+    }
+    return **offset;
+}
+
+tj_lanes tj_with_range(tj_lanes x, int fraction, double low, double high)
+{
+    x.low = fabs(low) > 0x1p52 ? low - fabs(low) * 0x1p-24 : low;
+    x.high = fabs(high) > 0x1p52 ? high + fabs(high) * 0x1p-24 : high;
+    x.fraction = tj_is_zero(x) ? FRACTION_OF_ZERO : fraction;
+    return x;
+}
+
+tj_elem tj_as_fixed(tj_elem type)
+{
+    int bits = type.kind == TJ_BOOL ? 1 : 8 * tj_elem_size(type);
+    return type.kind == TJ_FIXED
+               ? type
+               : (tj_elem){TJ_FIXED, (uint8_t)bits, (int16_t)bits, tj_is_unsigned(type)};
+}
+
+tj_lanes tj_with_type_range(tj_lanes x, tj_elem type)
+{
+    type = tj_as_fixed(type);
+    double top = ldexp(1, type.width - !type.is_unsigned);
+    return tj_with_range(x, tj_fraction_bits(type), type.is_unsigned ? 0 : -top, top - 1);
+}
+
+bool tj_type_holds(tj_elem type, double low, double high)
+{
+    double top = ldexp(1, type.width - !type.is_unsigned);
+    if (type.is_unsigned)
+        return low >= 0 && high < top;
+    return (type.overflow == TJ_SATURATE_SYMMETRIC ? low > -top : low >= -top) && high < top;
+}
+
+int tj_kind_holding(double low, double high)
+{
+    double size = fmax(-low, high);
+    return size < 0x1p31 ? RT_INT32 : size < 0x1p63 ? RT_INT64 : RT_WIDE;
+}
+
+static tj_row constant_row(tj_lowering *l, int kind, rt_wide value)
+{
+    const int64_t key[] = {kind, (int64_t)value.low, (int64_t)(value.low >> 64),
+                           (int64_t)value.high, (int64_t)(value.high >> 64)};
+    tj_row **row = (tj_row **)tj_table_slot(l->arena, &l->constant_rows, key, sizeof key);
+    if (!*row) {
+        rt_wide lanes[RT_TILE];
+        for (int lane = 0; lane < RT_TILE; lane++)
+            rt_set_lane(kind, lanes, lane, value);
+        *row = TJ_NEW(l->arena, tj_row, 1);
+        **row = (tj_row){TJ_CONSTANT_ROW, (int32_t)(l->constants.length / sizeof(int64_t))};
+        tj_append(&l->constants, lanes, (size_t)rt_row_words(kind) * sizeof(int64_t));
+    }
+    return **row;
+}
+
+static rt_wide bits_of(double value)
+{
+    return rt_wide_of((tj_cell){.f = value}.i);
+}
+
+static tj_lanes repeated(tj_lowering *l, tj_lanes x, tj_row row)
+{
+    tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
+    for (int64_t i = 0; i < x.count; i++)
+        rows[i] = row;
+    x.rows = rows;
+    return x;
+}
+
+/* Without the low bits that are zero in every element. */
+static tj_lanes lanes_of_integers(tj_lowering *l, const rt_wide *raw, int64_t count, int fraction)
+{
+    rt_wide low = count ? raw[0] : rt_wide_of(0), high = low;
+    uint64_t bits = UINT64_C(1) << 63;
+    for (int64_t i = 0; i < count; i++) {
+        bits |= (uint64_t)raw[i].low;
+        low = rt_wide_less(raw[i], low) ? raw[i] : low;
+        high = rt_wide_less(high, raw[i]) ? raw[i] : high;
+    }
+    int zeros = __builtin_ctzll(bits);
+    tj_row *rows = TJ_NEW(l->arena, tj_row, count);
+    tj_lanes x =
+        tj_with_range((tj_lanes){rows, count}, fraction - zeros, (double)rt_wide_value(low, -zeros),
+                      (double)rt_wide_value(high, -zeros));
+    x.kind = tj_kind_holding(x.low, x.high);
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = constant_row(l, x.kind, rt_wide_right(raw[i], zeros));
+    return x;
+}
+
+tj_lanes tj_lanes_of(tj_lowering *l, const tj_tensor *constant)
+{
+    int64_t count = tj_tensor_count(constant);
+    if (tj_is_float(constant->elem)) {
+        tj_row *rows = TJ_NEW(l->arena, tj_row, count);
+        for (int64_t i = 0; i < count; i++)
+            rows[i] = constant_row(l, RT_DOUBLE, bits_of(tj_tensor_at(constant, i)));
+        return (tj_lanes){rows, count, RT_DOUBLE};
+    }
+    rt_wide *raw = TJ_NEW(l->arena, rt_wide, count);
+    for (int64_t i = 0; i < count; i++)
+        raw[i] = tj_raw_at(constant, i);
+    return lanes_of_integers(l, raw, count, tj_fraction_bits(constant->elem));
+}
+
+tj_lanes tj_lanes_of_number(tj_lowering *l, tj_elem type, double value, int64_t count)
+{
+    const tj_cell given = {.f = value}, cell = tj_convert(given, TJ_ELEM(TJ_F64), type);
+    if (tj_is_float(type))
+        return repeated(l, (tj_lanes){.count = count, .kind = RT_DOUBLE},
+                        constant_row(l, RT_DOUBLE, bits_of(cell.f)));
+    rt_wide raw =
+        type.kind == TJ_FIXED ? tj_to_fixed(given, TJ_ELEM(TJ_F64), type) : rt_wide_of(cell.i);
+    tj_lanes x = lanes_of_integers(l, &raw, 1, tj_fraction_bits(type));
+    x.count = count;
+    return repeated(l, x, x.rows[0]);
+}
+
+/* A step's whole result is converted, once, however often views repeat its rows. */
+static int converted_step(tj_lowering *l, int source, int kind, int shift)
+{
+    const int key[] = {source, kind, shift};
+    int **step = (int **)tj_table_slot(l->arena, &l->conversions, key, sizeof key);
+    if (!*step) {
+        const rt_step from = l->drafts.at[source].step;
+        *step = tj_copy(l->arena, &l->drafts.count, sizeof(int));
+        tj_emit(l,
+                (rt_step){.op = RT_CONVERT,
+                          .kind = (uint8_t)kind,
+                          .source = from.kind,
+                          .count = from.count,
+                          .watch = -1,
+                          .shifts = {(int16_t)shift}},
+                &(tj_lanes){rows_of_step(l, source), from.count, from.kind}, 1);
+    }
+    return **step;
+}
+
+static tj_row converted_row(tj_lowering *l, tj_row row, int from, int kind, int shift)
+{
+    if (row.step != TJ_CONSTANT_ROW)
+        return (tj_row){converted_step(l, row.step, kind, shift), row.index};
+    rt_wide value = rt_lane(from, (const int64_t *)l->constants.chars + row.index, 0);
+    return constant_row(l, kind, rt_wide_left(value, shift));
+}
+
+tj_lanes tj_lanes_as(tj_lowering *l, tj_lanes x, int kind, int fraction)
+{
+    int shift = fraction - x.fraction, from = x.kind;
+    if (kind == from && !shift)
+        return x;
+    tj_lanes y = {NULL, x.count, kind, fraction, ldexp(x.low, shift), ldexp(x.high, shift)};
+    if (tj_is_zero(x))
+        return repeated(l, y, constant_row(l, kind, rt_wide_of(0)));
+    tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
+    for (int64_t i = 0; i < x.count; i++) {
+        const tj_row row = x.rows[i];
+        bool follows = i && row.step == x.rows[i - 1].step;
+        rows[i] = follows && row.step != TJ_CONSTANT_ROW ? (tj_row){rows[i - 1].step, row.index}
+                  : follows && row.index == x.rows[i - 1].index
+                      ? rows[i - 1]
+                      : converted_row(l, row, from, kind, shift);
+    }
+    y.rows = rows;
+    return y;
+}
+
+tj_lanes tj_lanes_join(tj_lowering *l, const tj_lanes *parts, int count)
+{
+    tj_lanes all = {.fraction = FRACTION_OF_ZERO, .low = INFINITY, .high = -INFINITY};
+    for (int i = 0; i < count; i++)
+        all.fraction = (int)tj_max(all.fraction, parts[i].fraction);
+    for (int i = 0; i < count; i++) {
+        all.count += parts[i].count;
+        all.low = fmin(all.low, ldexp(parts[i].low, all.fraction - parts[i].fraction));
+        all.high = fmax(all.high, ldexp(parts[i].high, all.fraction - parts[i].fraction));
+    }
+    all.kind = parts[0].kind == RT_DOUBLE ? RT_DOUBLE : tj_kind_holding(all.low, all.high);
+    tj_row *rows = TJ_NEW(l->arena, tj_row, all.count);
+    all.rows = rows;
+    for (int i = 0; i < count; rows += parts[i++].count)
+        memcpy(rows, tj_lanes_as(l, parts[i], all.kind, all.fraction).rows,
+               (size_t)parts[i].count * sizeof *rows);
+    return all;
+}
+
+tj_lanes tj_lanes_pick(tj_lowering *l, tj_lanes x, const int32_t *positions, int64_t count)
+{
+    tj_row *rows = TJ_NEW(l->arena, tj_row, count);
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = x.rows[positions[i]];
+    x.rows = rows;
+    x.count = count;
+    return x;
+}

@@ -1,0 +1,215 @@
+/* Lowering reductions, contractions and accumulators: which terms meet which weights. */
+#include "targets/fpga/emulator/walk.h"
+#include "targets/fpga/fixed_graph.h"
+
+/* What an axis is to a sum. */
+typedef enum { ROW, GROUP, COLUMN, TERM, ROLES } role;
+
+/* The terms and the weights broadcast to `space`. */
+typedef struct {
+    tj_tensor space, terms, weights;
+    role roles[TJ_MAX_RANK];
+} layout;
+
+/* `ranks` is by role. */
+static int32_t *positions_by(tj_walk *w, const layout *y, const tj_tensor *tensor, const int *ranks,
+                             int64_t *count)
+{
+    int by_axis[TJ_MAX_RANK];
+    for (int axis = 0; axis < y->space.rank; axis++)
+        by_axis[axis] = ranks[y->roles[axis]];
+    return tj_positions_in(w, tensor, &y->space, by_axis, count);
+}
+
+static int64_t size_of(const layout *y, role wanted)
+{
+    int64_t size = 1;
+    for (int axis = 0; axis < y->space.rank; axis++)
+        size *= y->roles[axis] == wanted ? y->space.dims[axis] : 1;
+    return size;
+}
+
+static tj_lanes terms_of(tj_walk *w, const layout *y, tj_lanes x)
+{
+    int64_t count;
+    const int32_t *positions = positions_by(w, y, &y->terms, (int[ROLES]){0, 1, -1, 2}, &count);
+    return tj_lanes_pick(&w->lowering, x, positions, count);
+}
+
+static tj_weights *weights_of(tj_walk *w, const tj_node *node, const layout *y)
+{
+    const void *key[] = {node, y->weights.blob};
+    tj_weights **known =
+        (tj_weights **)tj_table_slot(w->machine.arena, &w->by_node, key, sizeof key);
+    if (*known)
+        return *known;
+    int64_t count, terms = size_of(y, TERM);
+    if (y->weights.blob)
+        return *known =
+                   tj_weights_of(&w->lowering, &y->weights,
+                                 positions_by(w, y, &y->weights, (int[ROLES]){-1, 0, 1, 2}, &count),
+                                 size_of(y, GROUP), size_of(y, COLUMN), terms);
+    bool is_float = tj_is_float(y->terms.elem);
+    tj_cell one = is_float ? (tj_cell){.f = 1} : (tj_cell){.i = 1};
+    const tj_tensor ones = {TJ_ELEM(is_float ? TJ_F64 : TJ_I64), .blob = &(tj_blob){.data = &one}};
+    return *known = tj_weights_of(&w->lowering, &ones, NULL, 1, 1, terms);
+}
+
+/* Returns the sums in the order of the axes. */
+static tj_lanes lower(tj_walk *w, const tj_node *node, const layout *y, tj_sum sum)
+{
+    sum.terms = terms_of(w, y, sum.terms);
+    sum.weights = weights_of(w, node, y);
+    tj_lanes sums = tj_lanes_sum(&w->lowering, &sum);
+    tj_tensor result = y->space;
+    for (int axis = 0; axis < result.rank; axis++)
+        result.dims[axis] = y->roles[axis] == TERM ? 1 : result.dims[axis];
+    const int32_t *places = positions_by(w, y, &result, (int[ROLES]){0, 1, 2, -1}, &sums.count);
+    tj_row *rows = TJ_NEW(w->machine.arena, tj_row, sums.count);
+    for (int64_t i = 0; i < sums.count; i++)
+        rows[places[i]] = sums.rows[i];
+    sums.rows = rows;
+    return sums;
+}
+
+/* Neighbours are combined, level by level. */
+static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int64_t terms)
+{
+    tj_lowering *l = &w->lowering;
+    tj_fn fn = tj_fn_of(reduce);
+    tj_elem elem = reduce->out->type.elem;
+    bool is_own = !tj_is_float(elem) && (fn == TJ_MIN || fn == TJ_MAX);
+    x = is_own ? x : tj_lanes_cells(l, x, elem);
+    for (int64_t results = x.count / terms; terms > 1; terms = (terms + 1) / 2) {
+        int64_t pairs = terms / 2, count = results * pairs, left = terms - pairs;
+        int32_t *first = TJ_NEW(l->arena, int32_t, count),
+                *second = TJ_NEW(l->arena, int32_t, count);
+        int32_t *next = TJ_NEW(l->arena, int32_t, results * left);
+        for (int64_t r = 0; r < results; r++) {
+            next[r * left + left - 1] = (int32_t)(count + (r + 1) * terms - 1); /* if it is odd */
+            for (int64_t p = 0, i = r * pairs; p < pairs; p++, i++) {
+                second[i] = 1 + (first[i] = (int32_t)(r * terms + 2 * p));
+                next[r * left + p] = (int32_t)i;
+            }
+        }
+        const tj_lanes in[] = {tj_lanes_pick(l, x, first, count),
+                               tj_lanes_pick(l, x, second, count)};
+        tj_lanes both = is_own ? tj_lanes_map(l, fn == TJ_MIN ? RT_MIN : RT_MAX, in)
+                               : tj_emit_for_host(l, (tj_host_step){TJ_HOST_COMBINE, reduce, elem},
+                                                  (rt_step){.count = (int32_t)count}, in, 2);
+        x = terms % 2
+                ? tj_lanes_pick(l, tj_lanes_join(l, (tj_lanes[]){both, x}, 2), next, results * left)
+                : both;
+    }
+    return x;
+}
+
+tj_status tj_lower_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out)
+{
+    layout y = {in->tensor, in->tensor};
+    tj_elem elem = out->tensor.elem;
+    for (int axis = 0; axis < y.space.rank; axis++)
+        y.roles[axis] = tj_attr_axes(reduce, "axes") >> axis & 1 ? TERM : ROW;
+    if (tj_fn_of(reduce) == TJ_ADD && (elem.kind == TJ_FIXED || tj_is_float(elem)))
+        out->lanes =
+            lower(w, reduce, &y,
+                  (tj_sum){in->lanes, .accum = elem, .interleave = 1, .alarm = TJ_NO_ALARM});
+    else
+        out->lanes = combine_pairs(w, reduce, terms_of(w, &y, in->lanes), size_of(&y, TERM));
+    return TJ_OK;
+}
+
+static bool has_weights(const tj_node *node)
+{
+    return node->op == &tj_op_fixed_dense || node->op == &tj_op_fixed_conv;
+}
+
+bool tj_is_whole_sum(const tj_node *node, tj_operand *const *in)
+{
+    if (node->op == &tj_op_contract)
+        return tj_is_float(in[0]->tensor.elem) && !in[0]->tensor.blob != !in[1]->tensor.blob;
+    if (has_weights(node)) {
+        const tj_tensor *bias = node->input_count > TJ_DENSE_B ? &in[TJ_DENSE_B]->tensor : NULL;
+        const tj_tensor *weights = &in[TJ_DENSE_W]->tensor;
+        return weights->blob && !tj_is_wide(weights->elem) && weights->rank >= 2
+               && (node->op == &tj_op_fixed_conv || weights->rank == 2)
+               && (!bias || !bias->rank || tj_tensor_count(bias) == bias->dims[bias->rank - 1]);
+    }
+    if (node->op != &tj_op_fixed_sum && node->op != &tj_op_fixed_pool)
+        return false;
+    tj_elem accum = tj_attr_of(node, "accum")->elem;
+    return (node->op == &tj_op_fixed_sum || tj_fn_of(node) == TJ_ADD)
+           && (!tj_attr_int(node, "tree") || (accum.overflow == TJ_WRAP && !accum.saturation_bits));
+}
+
+static void lower_contraction(tj_walk *w, const tj_node *node, tj_operand *const *in,
+                              tj_operand *out)
+{
+    bool is_swapped = in[0]->tensor.blob;
+    layout y = {out->tensor, in[is_swapped]->tensor, in[!is_swapped]->tensor};
+    for (int axis = 0; axis < y.space.rank; axis++) {
+        y.space.dims[axis] = tj_max(y.terms.dims[axis], y.weights.dims[axis]);
+        y.roles[axis] = tj_attr_axes(node, "axes") >> axis & 1 ? TERM
+                        : y.weights.dims[axis] == 1            ? ROW
+                        : y.terms.dims[axis] == 1              ? COLUMN
+                                                               : GROUP;
+    }
+    out->lanes = lower(w, node, &y,
+                       (tj_sum){in[is_swapped]->lanes, .accum = out->tensor.elem, .interleave = 1});
+}
+
+/* Every accumulator's terms are [rows, window, groups, inputs], and its weights are [window,
+ * inputs, groups, columns]. The space takes the weights' order, so the terms are transposed. */
+static layout accumulator_layout(tj_walk *w, const tj_node *node, tj_operand *x,
+                                 const tj_tensor *weights, const tj_tensor *result)
+{
+    int64_t inputs = weights ? weights->dims[weights->rank - 2] : 1, channels = 1;
+    int first = node->op == &tj_op_fixed_sum ? tj_attr_axis(node, "axis") + 1 : result->rank - 1;
+    for (int axis = first; axis < result->rank; axis++)
+        channels *= result->dims[axis];
+    int64_t groups = node->op == &tj_op_fixed_conv ? tj_attr_int(node, "groups")
+                     : weights                     ? 1
+                                                   : channels;
+    int64_t rows = tj_tensor_count(result) / channels, columns = channels / groups;
+    int64_t window = x->lanes.count / (rows * groups * inputs);
+    const tj_tensor terms = {.rank = 4, .dims = {rows, window, groups, inputs}};
+    if (groups > 1 && inputs > 1)
+        x->lanes = tj_lanes_pick(
+            &w->lowering, x->lanes,
+            tj_positions_in(w, &terms, &terms, (int[]){0, 0, 2, 1}, &(int64_t){0}), x->lanes.count);
+    layout y = {{.rank = 5, .dims = {rows, window, inputs, groups, columns}},
+                {x->tensor.elem, 5, {rows, window, inputs, groups, 1}},
+                .roles = {ROW, TERM, TERM, GROUP, COLUMN}};
+    if (weights)
+        y.weights =
+            (tj_tensor){weights->elem, 5, {1, window, inputs, groups, columns}, weights->blob};
+    return y;
+}
+
+tj_status tj_lower_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
+{
+    if (node->op == &tj_op_contract) {
+        lower_contraction(w, node, in, out);
+        return TJ_OK;
+    }
+    tj_operand x = {in[0]->tensor, tj_lanes_in(w, in[0])};
+    x.tensor.blob = NULL;
+    TJ_EACH_NODE(inner, node->body) {
+        tj_operand image = x;
+        if (inner->op == &tj_op_slide)
+            TJ_TRY(tj_lower_node(w, inner, &(tj_operand *){&image}, &x));
+    }
+    bool has_bias = has_weights(node) && node->input_count > TJ_DENSE_B;
+    tj_lanes bias = has_bias ? tj_lanes_in(w, in[TJ_DENSE_B]) : (tj_lanes){0};
+    const layout y = accumulator_layout(
+        w, node, &x, has_weights(node) ? &in[TJ_DENSE_W]->tensor : NULL, &out->tensor);
+    out->lanes =
+        lower(w, node, &y,
+              (tj_sum){.terms = x.lanes,
+                       .bias = has_bias ? &bias : NULL,
+                       .bias_type = in[node->input_count - 1]->tensor.elem,
+                       .accum = out->tensor.elem,
+                       .interleave = has_weights(node) ? tj_attr_int(node, "interleave") : 1,
+                       .alarm = tj_alarm_of(w, node)});
+    return TJ_OK;
+}

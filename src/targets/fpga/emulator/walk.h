@@ -1,0 +1,42 @@
+/* The walk over a graph that lowers it: an interpreter whose tensors are known, or else lanes. */
+#ifndef TJ_TARGETS_FPGA_EMULATOR_WALK_H
+#define TJ_TARGETS_FPGA_EMULATOR_WALK_H
+
+#include "ir/pull.h"
+#include "targets/fpga/emulator/lanes.h"
+
+typedef struct {
+    tj_tensor tensor; /* with a blob if it is the same for every sample */
+    tj_lanes lanes;   /* with no rows until they are needed, if it is */
+    int nan_fault;    /* of an input */
+} tj_operand;
+
+typedef struct {
+    tj_lowering lowering;
+    tj_machine machine;
+    const tj_graph *graph; /* the outermost */
+    const char *layer;
+    const tj_node *accumulator; /* whose body is being walked */
+    tj_table by_node;           /* what a loop's next round can use again */
+    int64_t elements;
+} tj_walk;
+
+tj_lanes tj_lanes_in(tj_walk *w, tj_operand *x);
+/* A number for a run's fault. */
+int tj_fault(tj_walk *w, const char *message);
+tj_alarm tj_alarm_of(tj_walk *w, const tj_node *node);
+/* Where each element of `space` lies in a tensor that broadcasts to it. If `ranks` is given, axes
+ * with a lower one vary more slowly, and those with a negative one not at all. */
+int32_t *tj_positions_in(tj_walk *w, const tj_tensor *tensor, const tj_tensor *space,
+                         const int *ranks, int64_t *count);
+
+/* Each fills in out->lanes. */
+tj_status tj_lower_node(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out);
+tj_status tj_lower_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj_operand *out);
+tj_status tj_lower_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, tj_operand *out);
+tj_status tj_lower_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out);
+/* A contraction or an accumulator that tj_is_whole_sum accepts. */
+bool tj_is_whole_sum(const tj_node *node, tj_operand *const *in);
+tj_status tj_lower_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out);
+
+#endif
