@@ -9,7 +9,8 @@ if(NOT Python_FOUND OR Python_NumPy_VERSION VERSION_LESS 2)
   return()
 endif()
 
-add_library(python_core MODULE extension/call.c extension/module.c)
+file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
+add_library(python_core MODULE ${extension_sources})
 target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(python_core PRIVATE trijet Python::NumPy)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so

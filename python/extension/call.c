@@ -1,6 +1,8 @@
 /* Calling a model. An array that is already as the model wants it costs a few comparisons. */
 #include "extension.h"
 
+#include "driver/model.h"
+
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -43,6 +45,7 @@ bool py_prepare_calls(py_model *self)
     const trijet_port *outputs = trijet_outputs(self->model, &self->output_count);
     self->ports = trijet_inputs(self->model, &self->input_count);
     self->has_little_work = trijet_flops(self->model) < LITTLE_FLOPS;
+    self->is_emulator = json_object_get(self->model->folder.manifest, "emulator");
     int inputs = self->input_count, ports = inputs + self->output_count;
     if (!(self->names = PyMem_Calloc((size_t)inputs + (size_t)ports, sizeof(PyObject *))))
         return PyErr_NoMemory();
@@ -64,9 +67,21 @@ void py_release_calls(py_model *self)
     PyMem_Free(self->outputs);
 }
 
+static bool takes_doubles(const py_model *self, trijet_dtype port)
+{
+    return self->is_emulator && port == TRIJET_F32;
+}
+
+static bool holds_doubles(PyObject *object)
+{
+    return PyArray_Check(object) && PyArray_TYPE((PyArrayObject *)object) == NPY_DOUBLE;
+}
+
 /* Returns a new reference. */
 static PyObject *as_input(const py_model *self, int i, PyObject *given)
 {
+    if (takes_doubles(self, self->ports[i].dtype) && holds_doubles(given))
+        return PyArray_FROM_OTF(given, NPY_DOUBLE, NPY_ARRAY_IN_ARRAY);
     if (PyArray_CheckExact(given) && PyArray_ISCARRAY_RO((PyArrayObject *)given)
         && (PyObject *)PyArray_DESCR((PyArrayObject *)given) == self->dtypes[i])
         return Py_NewRef(given);
@@ -87,13 +102,14 @@ static void describe(PyArrayObject *from, trijet_dtype dtype, trijet_array *arra
         array->dims[axis] = PyArray_DIM(from, axis);
 }
 
+/* Takes the dtype over. */
 static PyObject *new_output(PyObject *dtype, const trijet_array *shape)
 {
     npy_intp dims[TRIJET_MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++)
         dims[axis] = shape->dims[axis];
-    return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), shape->rank, dims,
-                                NULL, NULL, 0, NULL);
+    return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)dtype, shape->rank, dims, NULL,
+                                NULL, 0, NULL);
 }
 
 /* Both lists have the inputs, then the outputs. The first `held` objects are owned. */
@@ -101,6 +117,9 @@ typedef struct {
     PyObject **objects;
     trijet_array *arrays;
     int held;
+    bool has_doubles; /* an emulator was given some, and so returns them */
+    py_runner runner; /* or null */
+    void *context;
 } frame;
 
 static bool execute(py_model *self, frame *f)
@@ -112,10 +131,16 @@ static bool execute(py_model *self, frame *f)
     if (error)
         return py_raise(error);
     for (int i = 0; i < self->output_count; i++, f->held++) {
-        if (!(f->objects[f->held] = new_output(self->dtypes[f->held], &shapes[i])))
+        trijet_dtype dtype = self->model->signature.outputs[i].dtype;
+        bool widens = f->has_doubles && takes_doubles(self, dtype);
+        PyObject *type = widens ? (PyObject *)PyArray_DescrFromType(NPY_DOUBLE)
+                                : Py_NewRef(self->dtypes[f->held]);
+        if (!(f->objects[f->held] = new_output(type, &shapes[i])))
             return false;
-        describe((PyArrayObject *)f->objects[f->held], shapes[i].dtype, &outputs[i]);
+        describe((PyArrayObject *)f->objects[f->held], widens ? TRIJET_F64 : dtype, &outputs[i]);
     }
+    if (f->runner)
+        return f->runner(self->model, f->arrays, outputs, f->context) && !PyErr_Occurred();
     bool is_short = self->has_little_work;
     for (int i = 0; i < f->held && is_short; i++)
         is_short = trijet_array_bytes(&f->arrays[i]) < LITTLE_BYTES;
@@ -123,7 +148,7 @@ static bool execute(py_model *self, frame *f)
     error = trijet_run(self->model, f->arrays, outputs);
     if (paused)
         PyEval_RestoreThread(paused);
-    return !error || py_raise(error);
+    return error ? py_raise(error) != NULL : !self->is_emulator || !PyErr_Occurred();
 }
 
 /* Names the first key that is no input, or else the first input that is no key. */
@@ -158,8 +183,12 @@ static bool gather_inputs(const py_model *self, PyObject *given, bool by_name, f
             return false;
     }
     /* Converting one input may run code that changes another, so none was measured before. */
-    for (int i = 0; i < self->input_count; i++)
-        describe((PyArrayObject *)f->objects[i], self->ports[i].dtype, &f->arrays[i]);
+    for (int i = 0; i < self->input_count; i++) {
+        trijet_dtype dtype = self->ports[i].dtype;
+        bool is_wide = takes_doubles(self, dtype) && holds_doubles(f->objects[i]);
+        f->has_doubles |= is_wide;
+        describe((PyArrayObject *)f->objects[i], is_wide ? TRIJET_F64 : dtype, &f->arrays[i]);
+    }
     return true;
 }
 
@@ -175,13 +204,14 @@ static PyObject *results(const py_model *self, const frame *f, bool unwrap)
 }
 
 /* `given` is a dict or a tuple. */
-static PyObject *invoke(py_model *self, PyObject *given, bool by_name, bool unwrap)
+static PyObject *invoke_in(frame f, py_model *self, PyObject *given, bool by_name, bool unwrap)
 {
     if (by_name && PyDict_Size(given) != self->input_count)
         return refuse_names(self, given);
     PyObject *objects[PORTS_ON_STACK], *result = NULL;
     trijet_array arrays[PORTS_ON_STACK];
-    frame f = {objects, arrays};
+    f.objects = objects;
+    f.arrays = arrays;
     size_t ports = (size_t)self->input_count + (size_t)self->output_count;
     if (ports > PORTS_ON_STACK) {
         if (!(f.arrays = PyMem_Malloc(ports * (sizeof(trijet_array) + sizeof(PyObject *)))))
@@ -195,6 +225,17 @@ static PyObject *invoke(py_model *self, PyObject *given, bool by_name, bool unwr
     if (f.arrays != arrays)
         PyMem_Free(f.arrays);
     return result;
+}
+
+static PyObject *invoke(py_model *self, PyObject *given, bool by_name, bool unwrap)
+{
+    return invoke_in((frame){0}, self, given, by_name, unwrap);
+}
+
+PyObject *py_run_with(PyObject *self, PyObject *feeds, py_runner runner, void *context)
+{
+    return invoke_in((frame){.runner = runner, .context = context}, (py_model *)self, feeds, true,
+                     false);
 }
 
 /* Copies a mapping, and adds values for the first inputs. */

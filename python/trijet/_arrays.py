@@ -1,5 +1,6 @@
 """Inputs that a model cannot read as they are. The extension imports this when it meets one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,3 +32,19 @@ def as_input(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
         found = type(given).__name__ if array.dtype == object else array.dtype.name
         raise Error(f'input "{name}" must be {dtype.name}, but is {found}')
     return np.require(array, dtype, ["C", "A"])
+
+
+def named_samples(samples: Any) -> list[tuple[str, NDArray[np.float64]]]:
+    """From one array, or a list or a dict with one for each input. A name may be empty."""
+    if isinstance(samples, Mapping):
+        pairs = list(samples.items())
+    elif isinstance(samples, list | tuple) and all(hasattr(item, "shape") for item in samples):
+        pairs = [("", item) for item in samples]
+    else:
+        pairs = [("", samples)]
+    if not pairs:
+        raise Error("samples: there are none")
+    try:
+        return [(name, np.asarray(array, np.float64)) for name, array in pairs]
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"samples cannot be read as arrays of numbers: {error}") from error

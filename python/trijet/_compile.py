@@ -1,15 +1,17 @@
-"""From Python's ways of holding a model, and its options, to the compiler's."""
+"""From Python's ways of giving options to the compiler's."""
 
 import os
 import struct
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from trijet import _core
 from trijet._core import Error
 from trijet._model import Model, Path, encoded_path
-
-Setting = tuple[str, bytes, bytes]
+from trijet._sources import stored
 
 
 def compile(
@@ -30,66 +32,108 @@ def compile(
     tune_seconds: int | None = None,
     tuning: Path | None = None,
 ) -> Model:
-    """Compile a path, ONNX bytes, a ModelProto, or a torch module with `example` inputs.
+    """Compile a path, ONNX bytes, a ModelProto, a Keras model, or a torch module with `example`.
 
-    `shapes` pins the sizes of inputs by name. The other options are those of the command line.
+    `shapes` pins the sizes of inputs by name. `config` is a path or a dict, and `samples` a path,
+    an array, or a list or dict of arrays. The other options are those of the command line.
     """
-    options = {
-        "target": target,
-        "threads": threads,
-        "precision": precision,
-        "tune": int(bool(tune)),
-        "tune-seconds": tune_seconds,
-        "config": config,
-        "samples": samples,
-        "tolerance": tolerance,
-        "cpu": cpu,
-        "name": name,
-    }
-    paths = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ()
-    settings: list[Setting] = [("plugin", encoded_path(path), b"") for path in paths]
-    settings += [("option", k.encode(), _encoded(v)) for k, v in options.items() if v is not None]
-    settings += [] if tuning is None else [("option", b"tuning", encoded_path(tuning))]
-    settings += _shape_settings({} if shapes is None else shapes)
-    notes: list[str] = []
-    model = _build(source, example, settings, notes)
-    for note in notes:
-        warnings.warn(note, RuntimeWarning, stacklevel=2)
-    return model
+    compiler = Compiler(plugins)
+    compiler.set_options(target=target, threads=threads, precision=precision, cpu=cpu, name=name)
+    compiler.set_options(tune=int(bool(tune)), tune_seconds=tune_seconds, tolerance=tolerance)
+    compiler.set_paths(tuning=tuning)
+    compiler.set_shapes({} if shapes is None else shapes)
+    compiler.set_samples(samples)
+    compiler.set_config(config)
+    with stored(source, example) as (contents, is_path), compiler.working():
+        return compiler.core.compile(Model, contents, is_path)
 
 
 def _encoded(value: object) -> bytes:
     return str(value).replace("\0", "\\0").encode(errors="backslashreplace")
 
 
-def _shape_settings(shapes: Mapping[str, Sequence[int]]) -> list[Setting]:
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    # Types are objects that print themselves. Any other object is a model, which comes apart.
+    return str(value) if hasattr(value, "width") else {"a Python object": True}
+
+
+def config_text(config: Mapping[str, Any]) -> bytes:
+    import json
+
     try:
-        return [("shape", _encoded(k), struct.pack(f"{len(v)}q", *v)) for k, v in shapes.items()]
-    except (AttributeError, TypeError, struct.error):
-        raise Error(f"shapes must map input names to lists of integers, not {shapes!r}") from None
+        return _encoded(json.dumps(config, default=_plain, ensure_ascii=False))
+    except (RecursionError, TypeError, ValueError) as error:
+        raise Error(f"the configuration cannot be read: {error}") from None
 
 
-def _comes_from(source: object, *packages: str) -> bool:
-    return any(kind.__module__.partition(".")[0] in packages for kind in type(source).__mro__)
+def warn(message: str) -> None:
+    """Blames the first caller outside the package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("trijet", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
-def _build(source: Any, example: Any, settings: list[Setting], notes: list[str]) -> Model:
-    if _comes_from(source, "keras", "tf_keras"):
-        raise Error("this version does not read Keras models: export it to ONNX")
-    if _comes_from(source, "torch"):
-        from trijet._torch import exported
+class Compiler:
+    """Options that are None are left as they are."""
 
-        with exported(source, example) as path:
-            return _build(path, None, settings, notes)
-    if example is not None:
-        raise Error("example is for torch modules; pin the sizes of other models with shapes")
-    if isinstance(source, str | os.PathLike):
-        return Model._compile(encoded_path(source), True, settings, notes)
-    if hasattr(source, "SerializeToString"):
-        source = source.SerializeToString()
-    if isinstance(source, bytes | bytearray | memoryview):
-        return Model._compile(bytes(source), False, settings, notes)
-    raise Error(
-        "the source must be a path, ONNX bytes, a ModelProto or a torch module, "
-        f"not {type(source).__name__}"
-    )
+    def __init__(self, plugins: Path | Sequence[Path] = ()) -> None:
+        self._warnings: list[str] = []
+        self.core = _core.Compiler(self._warnings)
+        self.installed: dict[tuple[str, str], Any] = {}  # by trijet.passes
+        self.config: Any = None  # for passes to read
+        for path in [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ():
+            self.core.set("plugin", encoded_path(path))
+
+    def set_options(self, **options: object) -> None:
+        for name, value in options.items():
+            if value is not None:
+                self.core.set("option", name.replace("_", "-").encode(), _encoded(value))
+
+    def set_paths(self, **paths: Path | None) -> None:
+        for name, path in paths.items():
+            if path is not None:
+                self.core.set("option", name.encode(), encoded_path(path))
+
+    def set_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        try:
+            packed = {name: struct.pack(f"{len(v)}q", *v) for name, v in shapes.items()}
+        except (AttributeError, TypeError, struct.error):
+            message = f"shapes must map input names to lists of integers, not {shapes!r}"
+            raise Error(message) from None
+        for name, sizes in packed.items():
+            self.core.set("shape", _encoded(name), sizes)
+
+    def set_config(self, config: Path | Mapping[str, Any] | None) -> None:
+        if isinstance(config, Mapping):
+            self.core.set("option", b"config-text", config_text(config))
+        else:
+            self.set_paths(config=config)
+
+    def set_samples(self, samples: Any) -> None:
+        if samples is None or isinstance(samples, str | os.PathLike):
+            self.set_paths(samples=samples)
+            return
+        from trijet._arrays import named_samples
+
+        for name, array in named_samples(samples):
+            sizes = struct.pack(f"{array.ndim}q", *array.shape)
+            self.core.set("samples", _encoded(name), sizes, array.tobytes())
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Brings in the passes written in Python, and gives the warnings afterwards."""
+        if registry := sys.modules.get("trijet.passes._registry"):
+            registry.install(self)
+        try:
+            yield
+        finally:
+            messages, self._warnings[:] = self._warnings[:], []
+            for message in messages:
+                warn(message)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +11,7 @@ from trijet import _core
 
 if TYPE_CHECKING:
     import numpy as np
+    from numpy.typing import NDArray
 
 Path = str | os.PathLike[str]
 
@@ -21,6 +22,15 @@ class Port(NamedTuple):
     name: str
     shape: tuple[int | str, ...]
     dtype: np.dtype[Any]
+
+
+class Overflow(NamedTuple):
+    """How often a layer's values left one of its types."""
+
+    layer: str
+    role: str
+    type: str
+    times: int
 
 
 def encoded_path(path: Path) -> bytes:
@@ -53,6 +63,24 @@ class Model(_core.Model):
         """Write the standalone folder, which `trijet.load` reads."""
         self._save(encoded_path(folder))
 
+    def simulate(self, feeds: Mapping[str, Any]) -> list[NDArray[Any]]:
+        """As `run`, but through the written C++ or Verilog, which the first call builds."""
+        return self._simulate(dict(feeds), b"")
+
+    def trace(self, feeds: Mapping[str, Any]) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
+        """The outputs, and the result of each layer that was configured with Trace."""
+        import numpy as np
+
+        traces: list[tuple[str, list[int], bytearray]] = []
+        outputs = self._emulate(dict(feeds), traces, [])
+        return outputs, {name: np.frombuffer(data).reshape(shape) for name, shape, data in traces}
+
+    def overflows(self, feeds: Mapping[str, Any]) -> list[Overflow]:
+        """What overflows on these inputs."""
+        counts: list[tuple[str, str, str, int]] = []
+        self._emulate(dict(feeds), None, counts)
+        return [Overflow(*count) for count in counts]
+
     def _ports(self, side: str, first: int) -> list[Port]:
         pairs = zip(self.explain()[side], self._dtypes()[first:], strict=False)
         return [Port(port["name"], tuple(port["shape"]), dtype) for port, dtype in pairs]
@@ -69,7 +97,8 @@ class Model(_core.Model):
 
         with tempfile.TemporaryDirectory() as folder:
             self.save(folder)
-            files = {file.name: file.read_bytes() for file in pathlib.Path(folder).iterdir()}
+            paths = [path for path in pathlib.Path(folder).rglob("*") if path.is_file()]
+            files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
         return from_files, (files,)
 
 
@@ -85,5 +114,7 @@ def from_files(files: dict[str, bytes]) -> Model:
 
     with tempfile.TemporaryDirectory() as folder:
         for name, contents in files.items():
-            pathlib.Path(folder, os.path.basename(name)).write_bytes(contents)
+            path = pathlib.Path(folder + os.path.normpath("/" + name))  # never outside it
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(contents)
         return load(folder)

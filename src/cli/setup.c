@@ -129,6 +129,7 @@ tj_status cli_open_model(cli_call *call, trijet_model **model)
     TJ_TRY(tj_status_of(call->arena, built ? trijet_load(call->operand, model)
                                            : trijet_compile(call->compiler, call->operand, model)));
     tj_defer(call->arena, free_model, *model);
+    trijet_on_model_warning(*model, call->compiler->warn, call->compiler->warn_context);
     cli_clear_progress();
     return TJ_OK;
 }

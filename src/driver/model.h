@@ -45,6 +45,8 @@ struct trijet_model {
 /* trijet_run, with an observer of each kernel's result, or null. */
 trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
                               const trijet_array *outputs, rt_observer observer, void *context);
+/* Tells the model's listener, given a count for each watch. */
+void tj_warn_of_overflows(const trijet_model *model, const int64_t *counts);
 void tj_free_seats(trijet_model *model);
 
 #endif

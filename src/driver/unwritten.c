@@ -1,6 +1,7 @@
 /* Refusals for the parts of the hls target that are not there yet. */
 #include "driver/emulation.h"
 #include "targets/fpga/fpga.h"
+#include "trijet/trijet.h"
 
 __attribute__((weak)) tj_status tj_write_emulator(tj_graph *graph, tj_product_files *product)
 {
@@ -18,4 +19,31 @@ __attribute__((weak)) json_t *tj_fpga_explain(const tj_graph *graph)
 {
     (void)graph;
     return NULL;
+}
+
+__attribute__((weak)) const trijet_watch *trijet_watches(const trijet_model *model, int *count)
+{
+    (void)model;
+    *count = 0;
+    return NULL;
+}
+
+__attribute__((weak)) const trijet_port *trijet_traces(const trijet_model *model, int *count)
+{
+    (void)model;
+    *count = 0;
+    return NULL;
+}
+
+__attribute__((weak)) trijet_error *trijet_emulate(trijet_model *model, const trijet_array *inputs,
+                                                   const trijet_array *outputs, int64_t *overflows,
+                                                   double *const *traces)
+{
+    (void)overflows, (void)traces;
+    return trijet_run(model, inputs, outputs);
+}
+
+__attribute__((weak)) const char *tj_fpga_type_text(tj_arena *arena, tj_elem type)
+{
+    return tj_elem_text(arena, type);
 }
