@@ -18,7 +18,7 @@ add_compile_definitions(_GNU_SOURCE)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash
-                  hdf5 yaml-0.1)
+                  yaml-0.1)
 
 file(GLOB_RECURSE all_files CONFIGURE_DEPENDS src/* runtime/* include/*)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
@@ -33,6 +33,7 @@ add_library(trijet SHARED ${sources} runtime/cpu/rt-pool.c embedded.c)
 target_include_directories(trijet PUBLIC include src runtime)
 target_link_libraries(trijet PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/onnx.cmake)
+include(cmake/hdf5.cmake)
 # The emulator's kernels are loops over lanes, which must become vectors in every kind of build.
 set_source_files_properties(src/targets/fpga/emulator/evaluate.c
                             PROPERTIES COMPILE_OPTIONS "-O2;-fopenmp-simd")

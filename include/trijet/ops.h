@@ -54,6 +54,8 @@ enum { TJ_DENSE_X, TJ_DENSE_W, TJ_DENSE_B }; /* also of the convolutions; the bi
 /* The sum of x * y over the axes whose bits are set, which stay at length 1. */
 tj_value *tj_contract(tj_builder *b, tj_value *x, tj_value *y, unsigned axes);
 tj_value *tj_matmul(tj_builder *b, tj_value *x, tj_value *y);
+/* As NumPy's. */
+tj_value *tj_einsum(tj_builder *b, const char *equation, tj_value *const *in, int count);
 
 extern const tj_op tj_op_sdpa;
 enum { TJ_SDPA_Q, TJ_SDPA_K, TJ_SDPA_V, TJ_SDPA_MASK, TJ_SDPA_SECOND_MASK };
@@ -118,7 +120,8 @@ enum {
     TJ_RNN_BIAS,
     TJ_RNN_HIDDEN,
     /* An lstm's cell state, or the bias of a gru's recurrent h gate; an rnn has no such operand.
-     * Optional ones follow: the length of each sequence, and an lstm's peepholes. */
+     * Optional ones follow: the length of each sequence, and an lstm's peepholes. In place of the
+     * lengths, a bool [steps, batch] skips the steps where it is false, which repeat the state. */
     TJ_RNN_EXTRA,
 };
 

@@ -22,4 +22,7 @@ extern const tj_op tj_op_to_ternary;
 /* Marks weights that are powers of two already, with exponents of "bits" bits; it gives x. */
 extern const tj_op tj_op_powers_of_two;
 
+/* Whether a value is a constant whose elements are all equal, and to what. */
+bool tj_is_uniform(const tj_value *value, double *number);
+
 #endif

@@ -31,6 +31,7 @@ def compile(
     plugins: Path | Sequence[Path] = (),
     tune_seconds: int | None = None,
     tuning: Path | None = None,
+    weights: Path | None = None,
 ) -> Model:
     """Compile a path, ONNX bytes, a ModelProto, a Keras model, or a torch module with `example`.
 
@@ -40,7 +41,7 @@ def compile(
     compiler = Compiler(plugins)
     compiler.set_options(target=target, threads=threads, precision=precision, cpu=cpu, name=name)
     compiler.set_options(tune=int(bool(tune)), tune_seconds=tune_seconds, tolerance=tolerance)
-    compiler.set_paths(tuning=tuning)
+    compiler.set_paths(tuning=tuning, weights=weights)
     compiler.set_shapes({} if shapes is None else shapes)
     compiler.set_samples(samples)
     compiler.set_config(config)

@@ -38,7 +38,10 @@ def stored(source: Any, example: Any = None) -> Iterator[tuple[bytes, bool]]:
     elif example is not None:
         raise Error("example is for torch modules; pin the sizes of other models with shapes")
     elif is_keras:
-        raise Error("this version does not read Keras models: export it to ONNX")
+        from trijet._keras import saved
+
+        with saved(source) as path:
+            yield encoded_path(path), True
     elif isinstance(source, str | os.PathLike):
         yield encoded_path(source), True
     else:

@@ -5,8 +5,8 @@
 #include "cli/cli.h"
 
 #define REGISTRY " plugin set "
-#define BUILD                                                                              \
-    REGISTRY "target shape threads tune tune-seconds tuning cpu precision config samples " \
+#define BUILD                                                                                      \
+    REGISTRY "target shape threads tune tune-seconds tuning weights cpu precision config samples " \
              "tolerance name "
 
 const cli_command cli_commands[] = {
@@ -53,6 +53,7 @@ static const cli_option_spec options[] = {
     {"precision", "TYPE", "fp32"},
     {"tune", NULL, "choose kernels by measuring them"},
     {"tune-seconds", "S", "the time that --tune may take (default: 120)"},
+    {"weights", "FILE", "the weights of a Keras model in JSON (default: the file beside it)"},
     {"tuning", "FILE", "replay the choices in a file; with --tune, also save them there"},
     {"name", "NAME", "the prefix of the generated files and C names (default: model)"},
     {"plugin", "FILE|DIR", "load a plugin, or each one in a folder"},

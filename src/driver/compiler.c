@@ -104,6 +104,12 @@ static tj_status set_tuning(trijet_compiler *c, const char *value)
     return put(c, TJ_TEXT("tuning", value));
 }
 
+static tj_status set_weights(trijet_compiler *c, const char *path)
+{
+    c->weights = tj_format(&c->arena, "%s", path);
+    return TJ_OK;
+}
+
 static tj_status set_tolerance(trijet_compiler *c, const char *value)
 {
     char *end;
@@ -166,6 +172,7 @@ static const struct {
     {"tune", set_tune},
     {"tune-seconds", set_tune_seconds},
     {"tuning", set_tuning},
+    {"weights", set_weights},
     {"config", set_config},
     {"config-text", set_config_text},
     {"samples", set_samples},

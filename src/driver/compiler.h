@@ -17,6 +17,7 @@ struct trijet_compiler {
     TJ_VEC(tj_pinned_shape) shapes;
     const json_t *config;     /* checked; the defaults if none was given */
     tj_named_tensors samples; /* as they were given */
+    const char *weights;      /* the file of those of a Keras model, or null */
     tj_strings plugin_digests;
     int known_changes; /* those to the registry that trijet and the plugins account for */
     tj_progress progress;

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/template.h"
 #include "codegen/cc.h"
@@ -12,14 +13,12 @@
 #include "driver/error.h"
 #include "driver/project.h"
 #include "driver/samples.h"
+#include "import/keras/keras.h"
 #include "trijet/text.h"
 #include "tune/records.h"
 
 tj_status tj_source_read(tj_arena *arena, const char *path, tj_source *source)
 {
-    if (tj_has_suffix(path, ".keras") || tj_has_suffix(path, ".h5") || tj_has_suffix(path, ".hdf5"))
-        return tj_fail(arena, "%s: this version does not read Keras models: export it to ONNX",
-                       path);
     source->path = path;
     return tj_read_file(arena, path, &source->bytes);
 }
@@ -27,6 +26,51 @@ tj_status tj_source_read(tj_arena *arena, const char *path, tj_source *source)
 static bool is_text(const tj_source *source)
 {
     return source->path && tj_has_suffix(source->path, ".tj");
+}
+
+static bool is_json(const tj_source *source)
+{
+    return source->path && tj_has_suffix(source->path, ".json");
+}
+
+static bool is_keras(const tj_source *source)
+{
+    const char *path = source->path ? source->path : "";
+    return tj_looks_like_keras(source->bytes) || is_json(source) || tj_has_suffix(path, ".keras")
+           || tj_has_suffix(path, ".h5") || tj_has_suffix(path, ".hdf5");
+}
+
+static tj_status find_weights(tj_arena *arena, const char *json, const char **found)
+{
+    static const char *const endings[] = {"_weights.h5", ".weights.h5", ".h5"};
+    int stem = (int)(strlen(json) - strlen(".json"));
+    for (int i = 0; i < TJ_COUNT(endings); i++) {
+        const char *path = tj_format(arena, "%.*s%s", stem, json, endings[i]);
+        if (access(path, F_OK) != 0)
+            continue;
+        if (*found)
+            return tj_fail(arena,
+                           "%s: both %s and %s may hold its weights; name one with the "
+                           "option \"weights\"",
+                           json, *found, path);
+        *found = path;
+    }
+    return *found ? TJ_OK
+                  : tj_fail(arena,
+                            "%s: there is no %.*s%s beside it; name its weights with the "
+                            "option \"weights\"",
+                            json, stem, json, endings[0]);
+}
+
+/* Those of a Keras model that lie in a file of their own. */
+static tj_status read_weights(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
+                              tj_bytes *weights)
+{
+    const char *path = c->weights;
+    if (path && !is_keras(source))
+        return tj_fail(arena, "the option \"weights\" is for Keras models");
+    TJ_TRY(!path && is_json(source) ? find_weights(arena, source->path, &path) : TJ_OK);
+    return path ? tj_read_file(arena, path, weights) : TJ_OK;
 }
 
 static const char *data_folder(tj_arena *arena, const tj_source *source)
@@ -126,8 +170,11 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
         tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
     tj_onnx_source onnx = {source->bytes.data, source->bytes.size, data_folder(arena, source),
                            compiler->shapes.at, compiler->shapes.count};
-    TJ_TRY_IN(is_text(source) ? import_text(compiler, module, source->bytes, graph)
-                              : tj_import_onnx(module, compiler->registry, &onnx, graph),
+    tj_keras_source keras = {source->bytes, {0}, compiler->shapes.at, compiler->shapes.count};
+    TJ_TRY(read_weights(compiler, arena, source, &keras.weights));
+    TJ_TRY_IN(is_text(source)    ? import_text(compiler, module, source->bytes, graph)
+              : is_keras(source) ? tj_import_keras(module, &keras, graph)
+                                 : tj_import_onnx(module, compiler->registry, &onnx, graph),
               "reading %s", source->path ? source->path : "the model");
     TJ_TRY_IN(compiler->samples.count ? attach_samples(compiler, *graph) : TJ_OK, "samples");
     if (external_files)
@@ -151,7 +198,9 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
              tj_join(arena, &c->plugin_digests, " "));
     for (const tj_attr *s = c->settings.at; s < c->settings.at + c->settings.count; s++)
         tj_print(&text, "%s = %s\n", s->name, tj_attr_text(arena, s));
-    tj_bytes tuning = {0};
+    tj_bytes weights = {0}, tuning = {0};
+    TJ_TRY(read_weights(c, arena, source, &weights));
+    tj_print(&text, "%d %s\n", is_keras(source), tj_digest(arena, weights));
     TJ_TRY(setting(c, "tuning") ? tj_read_file(arena, setting(c, "tuning")->text, &tuning) : TJ_OK);
     tj_print(&text, "%s %s\n", tj_digest(arena, tuning),
              setting(c, "tune")->i ? tj_device_name(arena) : "");

@@ -6,7 +6,7 @@
 #include "driver/folder.h"
 
 typedef struct {
-    const char *path; /* null for ONNX in memory */
+    const char *path; /* null for a model in memory */
     tj_bytes bytes;
 } tj_source;
 

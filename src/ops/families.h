@@ -19,6 +19,7 @@ extern const tj_op *const tj_quantize_ops[];
 extern const tj_op *const tj_quantizer_ops[];
 extern const tj_op *const tj_recurrent_ops[];
 extern const tj_op *const tj_attention_ops[];
+extern const tj_op *const tj_garnet_ops[];
 
 tj_status tj_register_ops(tj_registry *registry);
 

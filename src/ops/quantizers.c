@@ -2,6 +2,16 @@
 
 #include "ops/families.h"
 
+bool tj_is_uniform(const tj_value *value, double *number)
+{
+    tj_tensor tensor = value->blob ? tj_tensor_of(value) : (tj_tensor){.rank = 1};
+    int64_t count = tj_tensor_count(&tensor), same = 0;
+    while (same < count && tj_tensor_at(&tensor, same) == tj_tensor_at(&tensor, 0))
+        same++;
+    *number = count ? tj_tensor_at(&tensor, 0) : 0;
+    return count && same == count;
+}
+
 static tj_value *identity_body(tj_builder *b, const tj_node *node)
 {
     (void)b;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/families.h"
+#include "trijet/quantizers.h"
 
 enum { MAX_STATES = 2, MAX_FIXED = 3 };
 
@@ -19,8 +20,9 @@ typedef void cell_step(tj_builder *b, cell *c, tj_value *projected);
 /* Applies the activation that the attribute `role` names. */
 static tj_value *activate(tj_builder *b, const cell *c, const char *role, tj_value *x)
 {
-    static const tj_op *const choices[] = {&tj_op_sigmoid, &tj_op_map[TJ_TANH], &tj_op_relu,
-                                           &tj_op_softsign, &tj_op_softplus};
+    static const tj_op *const choices[] = {
+        &tj_op_sigmoid,  &tj_op_map[TJ_TANH], &tj_op_relu, &tj_op_softsign, &tj_op_softplus,
+        &tj_op_identity, &tj_op_elu,          &tj_op_selu, &tj_op_silu,     &tj_op_gelu};
     const char *name = tj_attr_of(c->node, role)->text;
     if (!strcmp(name, tj_op_hard_sigmoid.name))
         return TJ_APPLY(b, &tj_op_hard_sigmoid, TJ_IN(x),
@@ -44,16 +46,19 @@ static tj_value *pieces(tj_builder *b, const cell *c, tj_value *x, int first, in
     return tj_narrow(b, x, -1, tj_scaled(width, first), tj_scaled(width, count));
 }
 
-/* A sequence that has ended, or in reverse not begun, keeps its states and gives zeros. */
+/* A sequence that has ended, or in reverse not begun, keeps its states and gives zeros. A step that
+ * a mask skips gives the state. */
 static void mask_finished(tj_builder *b, tj_value *time, tj_value *lengths, const cell *before,
                           tj_value **results)
 {
-    tj_value *active =
-        tj_map2(b, TJ_LESS, time, tj_unsqueeze(b, tj_cast(b, lengths, time->type.elem), -1));
+    bool is_mask = lengths->type.elem.kind == TJ_BOOL;
+    tj_value *active = is_mask ? tj_unsqueeze(b, tj_gather(b, lengths, time, 0), -1)
+                               : tj_map2(b, TJ_LESS, time,
+                                         tj_unsqueeze(b, tj_cast(b, lengths, time->type.elem), -1));
     for (int i = 0; i < before->state_count; i++)
         results[i] = tj_select(b, active, results[i], before->states[i]);
     tj_value **output = &results[before->state_count];
-    *output = tj_select(b, active, *output, tj_like(b, *output, 0));
+    *output = is_mask ? results[0] : tj_select(b, active, *output, tj_like(b, *output, 0));
 }
 
 /* The region's inputs are the step, the states, the fixed tensors, the projections and lengths. */
@@ -97,9 +102,11 @@ static tj_value *run(tj_builder *b, cell c, cell_step *step, int gate_count)
     for (int i = 0; i < c.fixed_count; i++)
         TJ_PUSH(b->arena, operands, c.fixed[i]);
     TJ_PUSH(b->arena, operands, TJ_APPLY(b, &tj_op_dense, TJ_IN(x, in[TJ_RNN_W], in[TJ_RNN_BIAS])));
-    if (node->input_count > node->op->input_count)
-        TJ_PUSH(b->arena, operands,
-                tj_reshape(b, in[node->op->input_count], TJ_DIMS(tj_dim(x, 1))));
+    if (node->input_count > node->op->input_count) {
+        tj_value *lengths = in[node->op->input_count];
+        int first = lengths->type.elem.kind != TJ_BOOL;
+        TJ_PUSH(b->arena, operands, tj_reshape(b, lengths, tj_dims_range(tj_shape(x), first, 2)));
+    }
     tj_graph *region = one_step(b, &operands, c, step, steps);
     tj_value *results[MAX_STATES + 1];
     tj_apply_all(

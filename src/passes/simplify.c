@@ -1,6 +1,7 @@
 /* Local identities. Only those that hold for NaN and infinity too: x * 0 is not 0. */
 #include "ir/view.h"
 #include "passes/passes.h"
+#include "trijet/quantizers.h"
 
 static bool is_scalar_operand(const tj_node *node, int operand, double *number)
 {
@@ -51,6 +52,8 @@ const tj_pass tj_pass_simplify_arithmetic = {
 
 static bool is_identity(const tj_node *node)
 {
+    if (node->op == &tj_op_identity || node->op == &tj_op_powers_of_two)
+        return !tj_has_stated_type(node);
     return node->input_count == 1 && node->output_count == 1
            && tj_type_equal(&node->in[0]->type, &node->out->type)
            && (node->op == &tj_op_concat || (node->op != &tj_op_transpose && tj_is_relabel(node)));

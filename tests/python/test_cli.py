@@ -169,7 +169,7 @@ def test_help_and_version(cli):
     ("model", "compiler", "message"),
     [
         ("absent.onnx", "cc", "cannot read absent.onnx: No such file"),
-        ("model.keras", "cc", "does not read Keras"),
+        ("absent.keras", "cc", "cannot read absent.keras"),
         ("out/model.h", "cc", "reading out/model.h"),
         ("net.onnx", "no-such-cc", 'the C compiler "no-such-cc" was not found'),
         ("net.onnx", "cc -fno-such-flag", "no-such-flag"),

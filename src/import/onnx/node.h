@@ -26,6 +26,7 @@ extern const tj_onnx_rule tj_onnx_generator_rules[];
 extern const tj_onnx_rule tj_onnx_indexing_rules[];
 extern const tj_onnx_rule tj_onnx_norm_rules[];
 extern const tj_onnx_rule tj_onnx_product_rules[];
+extern const tj_onnx_rule tj_onnx_qonnx_rules[];
 extern const tj_onnx_rule tj_onnx_quantize_rules[];
 extern const tj_onnx_rule tj_onnx_recurrent_rules[];
 extern const tj_onnx_rule tj_onnx_reduction_rules[];
@@ -44,7 +45,7 @@ struct tj_onnx_node {
     bool *asked; /* for each attribute */
 };
 
-tj_onnx_importer tj_onnx_call_function, tj_onnx_call_custom, tj_onnx_einsum, tj_onnx_grid_sample;
+tj_onnx_importer tj_onnx_call_function, tj_onnx_call_custom, tj_onnx_grid_sample;
 
 /* Whether the node names this output. */
 bool tj_onnx_wants(const tj_onnx_node *n, int output);

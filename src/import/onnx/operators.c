@@ -134,7 +134,7 @@ static void fill_tables(tj_onnx_model *model)
         tj_onnx_generator_rules, tj_onnx_indexing_rules, tj_onnx_norm_rules,
         tj_onnx_product_rules,   tj_onnx_quantize_rules, tj_onnx_recurrent_rules,
         tj_onnx_reduction_rules, tj_onnx_resize_rules,   tj_onnx_shape_rules,
-        tj_onnx_window_rules};
+        tj_onnx_window_rules,    tj_onnx_qonnx_rules};
     for (int i = 0; i < TJ_COUNT(families); i++)
         for (const tj_onnx_rule *rule = families[i]; rule->op_type; rule++)
             *tj_onnx_slot(model, &model->rules, rule->op_type) = (void *)rule;

@@ -34,8 +34,13 @@ static tj_value *import_gemm(tj_builder *b, tj_onnx_node *n)
     return c ? tj_add(b, y, c) : y;
 }
 
+static tj_value *import_einsum(tj_builder *b, tj_onnx_node *n)
+{
+    return tj_einsum(b, tj_onnx_text(n, "equation", ""), n->in, n->input_count);
+}
+
 const tj_onnx_rule tj_onnx_product_rules[] = {
-    {"Einsum", tj_onnx_einsum, 1, TJ_ANY_COUNT},
+    {"Einsum", import_einsum, 1, TJ_ANY_COUNT},
     {"Gemm", import_gemm, 2, 3},
     {"MatMul", import_matmul, 2, 2},
     {0},

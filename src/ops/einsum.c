@@ -1,5 +1,7 @@
 /* Einsum, as one contraction for each operand after the first. */
-#include "import/onnx/node.h"
+#include <string.h>
+
+#include "trijet/ops.h"
 
 /* Labels in the order of an implicit result: the axes of an ellipsis, A to Z, then a to z. */
 enum { LETTERS = 26, FIRST_LETTER = TJ_MAX_RANK, LABELS = FIRST_LETTER + 2 * LETTERS };
@@ -119,29 +121,29 @@ static labels parse_result(tj_builder *b, const char *text, const int *uses)
     return result;
 }
 
-tj_value *tj_onnx_einsum(tj_builder *b, tj_onnx_node *n)
+tj_value *tj_einsum(tj_builder *b, const char *equation, tj_value *const *in, int count)
 {
-    const char *text = tj_onnx_text(n, "equation", "");
-    term *terms = TJ_NEW(&n->scope->model->scratch, term, n->input_count);
+    const char *text = equation;
+    term *terms = TJ_NEW(b->arena, term, count);
     int uses[LABELS] = {0};
-    for (int i = 0; i < n->input_count; i++) {
+    for (int i = 0; i < count; i++) {
         if (i && *text++ != ',')
             return tj_reject(b, "its equation does not match its inputs");
-        terms[i] = parse_operand(b, &text, n->in[i]);
+        terms[i] = parse_operand(b, &text, in[i]);
         count_uses(&terms[i].labels, 1, uses);
     }
     labels order = parse_result(b, text, uses);
-    if (b->status)
-        return NULL;
+    if (b->status || !count)
+        return tj_reject(b, "it has no inputs");
     count_uses(&order, 1, uses);
     for (int label = 0; label < LABELS; label++)
         if (find_label(&order, label) < 0)
             order.at[order.count++] = label;
     term result = terms[0];
     count_uses(&result.labels, -1, uses);
-    for (int i = 1; i < n->input_count; i++) {
+    for (int i = 1; i < count; i++) {
         count_uses(&terms[i].labels, -1, uses);
         result = combine(b, &result, &terms[i], &order, uses);
     }
-    return (n->input_count > 1 ? result : combine(b, &result, NULL, &order, uses)).value;
+    return (count > 1 ? result : combine(b, &result, NULL, &order, uses)).value;
 }
