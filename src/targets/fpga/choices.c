@@ -1,0 +1,79 @@
+/* Where bits are dropped by choice: the knobs that the search turns. */
+#include <math.h>
+
+#include "targets/fpga/lowering.h"
+
+enum {
+    FEWEST_BITS = 2,      /* significant ones, below which no knob goes */
+    EXACT_BITS = 40,      /* far more than the float model has */
+    TYPICAL_READERS = 16, /* multipliers that a value feeds */
+};
+
+tj_hw_type tj_stated(const tj_lowering *l, const char *role)
+{
+    return tj_config_type(&l->config, &l->layer, role, TJ_ANYWHERE);
+}
+
+tj_knob *tj_next_knob(tj_lowering *l, double cost)
+{
+    tj_knobs *knobs = l->knobs;
+    const uintptr_t place[] = {(uintptr_t)l->node, (uintptr_t)l->serial++};
+    tj_knob **slot = (tj_knob **)tj_table_slot(knobs->arena, &knobs->by_place, place, sizeof place);
+    if (!*slot) {
+        *slot = tj_copy(knobs->arena, &(tj_knob){.watch = -1, .seen = -1}, sizeof(tj_knob));
+        TJ_PUSH(knobs->arena, knobs->all, *slot);
+    }
+    (*slot)->cost = cost;
+    return *slot;
+}
+
+int tj_knob_fraction(const tj_lowering *l, tj_knob *knob, double size, int useful)
+{
+    int significant = (int)tj_max(l->knobs->effort - knob->dropped, FEWEST_BITS);
+    int fraction = significant - tj_magnitude(size);
+    knob->idle = (int)tj_max(fraction - useful, 0);
+    knob->room = significant - FEWEST_BITS;
+    return (int)tj_min(fraction, useful);
+}
+
+tj_elem tj_knob_type(const tj_lowering *l, tj_knob *knob, double low, double high, int useful)
+{
+    double bound = fmax(-low, high), size = knob->seen >= 0 ? knob->seen : fmin(bound, 1);
+    tj_elem grid = {TJ_FIXED, 1, .rounding = TJ_ROUND_HALF_UP};
+    int fraction = l->is_exact ? (int)tj_min(useful, EXACT_BITS - tj_magnitude(fmin(bound, 1)))
+                               : tj_knob_fraction(l, knob, size, useful);
+    grid.integer = (int16_t)(1 - fraction);
+    tj_elem type = tj_type_for(tj_on_grid(low, grid), tj_on_grid(high, grid), fraction);
+    if (l->knobs->input_sizes && knob->seen > 0 && !l->is_exact) {
+        tj_elem observed = tj_type_for(low < 0 ? -2 * size : 0, 2 * size, fraction);
+        observed.overflow = TJ_SATURATE;
+        type = !type.width || observed.width < type.width ? observed : type;
+    }
+    type.rounding = fraction < useful ? TJ_ROUND_HALF_UP : TJ_ROUND_DOWN;
+    return type;
+}
+
+tj_signal tj_cast_for_knob(tj_lowering *l, tj_knob *knob, tj_signal x, tj_elem type,
+                           const char *role)
+{
+    knob->watch = -1;
+    if (!l->knobs->is_observing || x.value->blob || !type.width)
+        return tj_cast_to(l, x, type, role, true);
+    tj_value *result =
+        TJ_APPLY(l->b, &tj_op_map[TJ_CAST], TJ_IN(x.value), TJ_WITH(TJ_TYPE("to", type)));
+    knob->watch = l->watch_count;
+    tj_watch(l, result);
+    return tj_bounded(l, result, x.low, x.high, role, true);
+}
+
+tj_signal tj_ready(tj_lowering *l, tj_signal *x, const char *role)
+{
+    int serial = l->serial;
+    if (x->is_raw && !l->b->status) {
+        tj_knob *knob = tj_next_knob(l, (double)tj_count(x->value)->number * TYPICAL_READERS);
+        tj_elem type = tj_knob_type(l, knob, x->low, x->high, tj_fraction_of(x));
+        *x = tj_cast_for_knob(l, knob, *x, type, role);
+    }
+    l->serial = serial + 1; /* so later knobs are the same ones, whether or not this one is used */
+    return *x;
+}

@@ -1,0 +1,171 @@
+/* From a float graph of layers to the fixed-point graph. Each operator has a rule, which computes
+ * exactly and tracks the range of its result. Bits are dropped in few places: where a type was
+ * stated, and where a knob, which the search turns, says how many fraction bits to keep. */
+#ifndef TJ_TARGETS_FPGA_LOWERING_H
+#define TJ_TARGETS_FPGA_LOWERING_H
+
+#include "targets/fpga/config.h"
+
+/* A value of the float graph. Bools are 0 or 1, and integers have no fraction bits. */
+typedef struct {
+    tj_value *value;          /* fixed point; null for a constant, which each user rounds its way */
+    const tj_value *constant; /* in the float graph */
+    double low, high;
+    tj_encoding encoding;
+    bool is_raw; /* it has all the fraction bits of a product, and is rounded before the next one */
+} tj_signal;
+
+typedef struct {
+    int dropped;      /* the search's choice: bits fewer than it starts with */
+    int idle, room;   /* how many more can be dropped with no effect, and at all */
+    double cost;      /* of one bit, roughly */
+    int watch;        /* in the latest graph; else -1 */
+    double seen;      /* the largest size that was observed; negative before that */
+    bool has_bounds;  /* the rest is what a loop found out about its state */
+    double low, high;
+    int fraction;
+} tj_knob;
+
+typedef struct {
+    tj_arena *arena;
+    tj_table by_place;
+    TJ_VEC(tj_knob *) all;
+    int effort;        /* the significant bits that each starts with */
+    bool is_observing; /* watch each, so that its size can be seen */
+    const double *input_sizes; /* the largest in the samples, by input; null without samples */
+} tj_knobs;
+
+typedef struct tj_lowering tj_lowering;
+typedef tj_signal (*tj_rule)(tj_lowering *l, const tj_node *node, tj_signal **in);
+
+struct tj_lowering {
+    tj_config config;
+    tj_knobs *knobs;
+    const tj_module *warn; /* null in a trial */
+    tj_builder *b;
+    int watch_count;
+    bool is_quantized; /* the model has quantizers */
+
+    tj_layer layer;
+    bool is_exact;        /* keep every bit: the model's own result is to be met */
+    bool feeds_quantizer; /* so even a table must be as fine as it can be */
+    bool is_in_loop;
+    tj_hw_type inferred; /* hls4ml's arithmetic: the layer's result type, if its rule gives one */
+
+    const tj_node *node;
+    int serial;             /* of the node's next knob */
+    TJ_VEC(tj_signal) also; /* its results after the first */
+};
+
+/* lower.c: builds the graph with `l->b`, whose inputs must be like the float graph's. */
+void tj_lower_graph(tj_lowering *l, const tj_graph *graph, tj_value **results);
+void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in, tj_signal *results);
+/* Null for an operator that must be expanded first. */
+tj_rule tj_rule_for(const tj_config *config, const tj_node *node);
+bool tj_is_quantizer(const tj_node *node);
+/* Whether the configuration puts another type in place of this quantizer's. */
+bool tj_is_overruled(const tj_lowering *l, const tj_node *quantizer);
+
+/* ports.c */
+typedef struct {
+    double low, high;
+    bool is_whole;
+} tj_domain;
+/* The values that an input is meant for, without samples. */
+tj_domain tj_input_domain(const tj_config *config, const tj_value *input);
+tj_signal tj_lower_input(tj_lowering *l, const tj_value *input, tj_value *port, int number);
+
+/* signals.c: exact arithmetic. */
+static inline int tj_fraction_of(const tj_signal *x)
+{
+    return tj_fraction_bits(x->value->type.elem);
+}
+/* A value whose range is known, in no wider a type than that needs. */
+tj_signal tj_ranged(tj_lowering *l, tj_value *value, double low, double high, bool is_raw);
+/* Elements of x in another arrangement. */
+tj_signal tj_moved(tj_signal x, tj_value *value);
+tj_signal tj_exactly(tj_lowering *l, double number);
+/* Takes add, sub, mul, min or max. */
+tj_signal tj_combine(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y);
+tj_signal tj_shifted(tj_lowering *l, tj_signal x, int exponent);
+tj_signal tj_clamped(tj_lowering *l, tj_signal x, double low, double high);
+tj_value *tj_compare(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y);
+tj_signal tj_choose(tj_lowering *l, tj_value *condition, tj_signal x, tj_signal y);
+/* Gives them one type. */
+void tj_unify(tj_lowering *l, tj_signal *signals, int count);
+/* Drops fraction bits, and cannot overflow. */
+tj_signal tj_rounded(tj_lowering *l, tj_signal x, int fraction, tj_rounding rounding);
+/* An overflow in this cast is counted if it `is_fault`. */
+tj_signal tj_cast_to(tj_lowering *l, tj_signal x, tj_elem type, const char *role, bool is_fault);
+/* The result of a cast or an accumulator, given the range of the number that comes to it. */
+tj_signal tj_bounded(tj_lowering *l, tj_value *result, double low, double high, const char *role,
+                     bool is_fault);
+void tj_watch(tj_lowering *l, tj_value *result);
+
+/* choices.c: where bits are dropped. */
+tj_hw_type tj_stated(const tj_lowering *l, const char *role);
+tj_knob *tj_next_knob(tj_lowering *l, double cost);
+/* The fraction bits for numbers of about this size, of which `useful` would lose nothing. */
+int tj_knob_fraction(const tj_lowering *l, tj_knob *knob, double size, int useful);
+/* The type that a knob gives to values in [low, high]. */
+tj_elem tj_knob_type(const tj_lowering *l, tj_knob *knob, double low, double high, int useful);
+tj_signal tj_cast_for_knob(tj_lowering *l, tj_knob *knob, tj_signal x, tj_elem type,
+                           const char *role);
+/* Rounds a raw signal, in place, so that its other users share that. */
+tj_signal tj_ready(tj_lowering *l, tj_signal *x, const char *role);
+
+/* weights.c */
+typedef struct {
+    double *at;
+    int64_t count;
+    tj_dims shape;
+} tj_numbers_in;
+tj_numbers_in tj_numbers_of(tj_builder *b, const tj_value *constant);
+/* A constant in a given type; `numbers` becomes what it holds. */
+tj_signal tj_constant_in(tj_lowering *l, tj_numbers_in *numbers, tj_elem type, const char *role);
+/* A constant in the narrowest type that loses nothing. */
+tj_signal tj_exact_constant(tj_lowering *l, tj_numbers_in *numbers, const char *role);
+/* A constant in the type that its role or `quantizer` has, or that a knob gives it. */
+tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role, tj_hw_type quantizer);
+/* The type that the model's quantizer gave to an operand, if any. */
+tj_hw_type tj_quantizer_of(tj_arena *arena, const tj_node *node, int operand);
+/* An operand of the current node, rounded by tj_weights if it is a constant. */
+tj_signal tj_operand(tj_lowering *l, tj_signal **in, int operand, const char *role);
+
+/* tables.c: op(x), or for an operator of two operands op(x, other) or op(other, x). */
+typedef struct {
+    const tj_op *op;
+    const tj_attr *attrs;
+    double other;
+    bool is_second;
+} tj_curve;
+tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *role);
+/* table[index], for whole numbers that are inside it. */
+tj_signal tj_look_up(tj_lowering *l, tj_signal table, tj_signal index);
+
+/* products.c */
+/* x W + bias by the current node's operator, whose windows it takes; `bias` may be null. */
+tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const tj_signal *bias,
+                                 tj_hw_type accum, bool is_recurrent);
+/* The sum over axes, in the stated accumulator if there is one. */
+tj_signal tj_total(tj_lowering *l, tj_signal x, unsigned axes, tj_hw_type accum, bool as_tree);
+/* The windows of the current pooling node, combined by max or add. */
+tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, bool as_tree);
+/* What the current averaging node divides by, in a shape that broadcasts to its result. */
+tj_numbers_in tj_averaged_counts(tj_lowering *l);
+
+/* quantizers.c: 1 or -1; and 1, 0 or -1. */
+tj_signal tj_sign_of(tj_lowering *l, tj_value *is_negative);
+tj_signal tj_trit_of(tj_lowering *l, tj_value *is_up, tj_value *is_down);
+int tj_finest_fraction(tj_builder *b, const tj_node *to_fixed_each);
+
+/* The rules, by file. Each gives null for an operator that is not its own. */
+tj_rule tj_map_rule(const tj_node *node);
+tj_rule tj_movement_rule(const tj_node *node);
+tj_rule tj_product_rule(const tj_node *node);
+tj_rule tj_quantizer_rule(const tj_node *node);
+tj_rule tj_table_rule(const tj_node *node);
+tj_signal tj_lower_softmax(tj_lowering *l, const tj_node *node, tj_signal **in);
+tj_signal tj_lower_scan(tj_lowering *l, const tj_node *node, tj_signal **in);
+
+#endif

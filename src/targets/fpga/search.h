@@ -1,0 +1,9 @@
+#ifndef TJ_TARGETS_FPGA_SEARCH_H
+#define TJ_TARGETS_FPGA_SEARCH_H
+
+#include "targets/fpga/lowering.h"
+
+/* Sets the knobs to the fewest bits that keep a graph's error within the tolerance. */
+tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj_knobs *knobs);
+
+#endif
