@@ -7,7 +7,7 @@
 #include "base/json.h"
 
 static const double DEFAULT_TOLERANCE = 0.01;
-#define BLANKET_ROLES                                                                        \
+#define BLANKET_ROLES \
     "result weight bias scale embeddings recurrent_weight recurrent_bias depthwise pointwise"
 /* hls4ml takes these from a layer's own keys alone, and from no Precision. */
 #define TABLE_ROLES "table exp_table inv_table inv_inp inp_norm slope shift"
@@ -51,13 +51,15 @@ tj_status tj_config_read(const tj_module *module, tj_config *config)
         .has_tolerance = tolerance != NULL,
     };
     tj_strings known = {0};
-    tj_add_words(module->arena, &known,
-                 "Model LayerType LayerName Flows Optimizers SkipOptimizers InputShape PytorchModel");
+    tj_add_words(
+        module->arena, &known,
+        "Model LayerType LayerName Flows Optimizers SkipOptimizers InputShape PytorchModel");
     const char *key;
     json_t *value;
     json_object_foreach(hls, key, value) {
         if (!tj_has_word(tj_join(module->arena, &known, " "), key))
-            return tj_fail(module->arena, "HLSConfig has no key %s%s", tj_quoted(module->arena, key),
+            return tj_fail(module->arena, "HLSConfig has no key %s%s",
+                           tj_quoted(module->arena, key),
                            tj_suggestion(module->arena, key, &known));
     }
     return TJ_OK;
@@ -93,7 +95,8 @@ static int sections_for(const tj_config *c, const tj_layer *layer, int where, se
         sections[count++] =
             (section){entry_named(c->by_name, layer->name), is_part ? NULL : layer->part};
         if (is_part)
-            sections[count++] = (section){entry_named(c->by_name, layer->part_of), layer->part, true};
+            sections[count++] =
+                (section){entry_named(c->by_name, layer->part_of), layer->part, true};
     }
     if (where & TJ_BY_CLASS) {
         if (!c->as_hls4ml)
@@ -122,8 +125,8 @@ static const json_t *type_in_section(const tj_config *c, const section *s, const
         type = type_in(c, s->keys, tj_format(c->arena, "%s_%s", s->part, role));
     if (s->part && !type && !strcmp(role, "weight"))
         type = type_in(c, s->keys, s->part);
-    bool is_inner_result = s->is_whole && !strcmp(role, "result") && s->part
-                           && !strcmp(s->part, "depthwise");
+    bool is_inner_result =
+        s->is_whole && !strcmp(role, "result") && s->part && !strcmp(s->part, "depthwise");
     if (!type && !is_inner_result)
         type = type_in(c, s->keys, role);
     bool takes_blanket =

@@ -6,7 +6,7 @@
 /* hls4ml's own files give these to layers that have no use for them. */
 #define COMMON_KEYS "Precision Trace ReuseFactor Strategy Compression ParallelizationFactor"
 #define COMMON_ROLES "default result accum"
-#define MODEL_KEYS                                                                            \
+#define MODEL_KEYS                                                                               \
     "Arithmetic BramFactor PipelineStyle PipelineInterval TraceOutput BitExact AllowDAFallback " \
     "AllowV2Fallback ChannelsLastConversion TransposeOutputs"
 
@@ -85,7 +85,8 @@ static tj_status check_value(tj_arena *arena, const char *name, const json_t *va
         return TJ_OK;
     if (tj_same_key(name, "Arithmetic"))
         return check_choice(arena, value, "trijet hls4ml");
-    if (tj_same_key(name, "BramFactor") && !json_is_number(value) && !tj_read_number(value, &number))
+    if (tj_same_key(name, "BramFactor") && !json_is_number(value)
+        && !tj_read_number(value, &number))
         return tj_fail(arena, "it must be a number");
     if (!key || key->is_ignored)
         return TJ_OK;

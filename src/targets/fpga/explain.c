@@ -17,10 +17,12 @@ static json_t *describe_layer(tj_arena *arena, const tj_layer *layer)
     for (int i = 0; i < keys.count; i++) {
         const tj_layer_key *key = tj_find_key(keys.at[i]);
         if (!key->is_ignored && strcmp(key->fallback, "null") != 0)
-            json_object_set_new(attributes, key->name, json_loads(key->fallback, JSON_DECODE_ANY, NULL));
+            json_object_set_new(attributes, key->name,
+                                json_loads(key->fallback, JSON_DECODE_ANY, NULL));
     }
-    return json_pack("{ss ss ss so so}", "name", layer->part_of ? layer->part_of : layer->name, "class",
-                     layer->class_name, "kind", layer->kind->name, "types", types, "attributes", attributes);
+    return json_pack("{ss ss ss so so}", "name", layer->part_of ? layer->part_of : layer->name,
+                     "class", layer->class_name, "kind", layer->kind->name, "types", types,
+                     "attributes", attributes);
 }
 
 static void note_quantizers(tj_arena *arena, const tj_node *node, json_t *types)
@@ -29,11 +31,14 @@ static void note_quantizers(tj_arena *arena, const tj_node *node, json_t *types)
     if (node->op == &tj_op_to_fixed && !node->in[0]->blob && json_object_get(types, "result")
         && tj_layer_of(node).kind == tj_find_kind("Activation") && node->out->use_count
         && tj_layer_of(node->out->uses->node).index != tj_layer_of(node).index)
-        json_object_set_new(types, "result", json_string(tj_fpga_type_text(arena, tj_attr_of(node, "type")->elem)));
-    for (int i = TJ_DENSE_W; (node->op == &tj_op_dense || node->op == &tj_op_conv) && i < node->input_count; i++)
+        json_object_set_new(types, "result",
+                            json_string(tj_fpga_type_text(arena, tj_attr_of(node, "type")->elem)));
+    for (int i = TJ_DENSE_W;
+         (node->op == &tj_op_dense || node->op == &tj_op_conv) && i < node->input_count; i++)
         if (tj_is(node->in[i], &tj_op_to_fixed) && json_object_get(types, roles[i]))
-            json_object_set_new(types, roles[i],
-                                json_string(tj_fpga_type_text(arena, tj_attr_of(node->in[i]->node, "type")->elem)));
+            json_object_set_new(
+                types, roles[i],
+                json_string(tj_fpga_type_text(arena, tj_attr_of(node->in[i]->node, "type")->elem)));
 }
 
 tj_status tj_fpga_describe_layers(const tj_graph *graph, json_t **layers)
@@ -45,7 +50,9 @@ tj_status tj_fpga_describe_layers(const tj_graph *graph, json_t **layers)
     for (const tj_layer *layer = all.at; layer < all.at + all.count; layer++) {
         bool is_listed = layer > all.at && layer->part_of && layer[-1].part_of
                          && !strcmp(layer->part_of, layer[-1].part_of);
-        if (!is_listed && json_array_append_new(*layers, by_index[layer->index] = describe_layer(arena, layer)))
+        if (!is_listed
+            && json_array_append_new(*layers,
+                                     by_index[layer->index] = describe_layer(arena, layer)))
             return tj_fail(arena, "the name of layer %d is not UTF-8 text", layer->index);
     }
     TJ_EACH_NODE(node, graph)
@@ -93,8 +100,9 @@ static void survey(const tj_graph *region, findings *f)
     TJ_EACH_NODE(node, region) {
         const tj_attr *role = tj_note(node, "role"), *reuse = tj_note(node, "reuse");
         if (role && !json_object_get(f->types, role->text)) {
-            json_object_set_new(f->types, role->text,
-                                json_string(tj_fpga_type_text(region->module->arena, node->out->type.elem)));
+            json_object_set_new(
+                f->types, role->text,
+                json_string(tj_fpga_type_text(region->module->arena, node->out->type.elem)));
             if (node->op == &tj_op_const)
                 json_object_set_new(f->weights, role->text, shape_of(node->out));
         }
@@ -118,13 +126,15 @@ json_t *tj_fpga_explain(const tj_graph *graph)
             json_array_append_new(inputs, json_string(tj_layer_of(node->in[i]->node).name));
         if (node->op == &tj_op_call)
             survey(node->regions[0], &f);
-        json_object_set_new(f.types, "result", json_string(tj_fpga_type_text(arena, node->out->type.elem)));
+        json_object_set_new(f.types, "result",
+                            json_string(tj_fpga_type_text(arena, node->out->type.elem)));
         tj_layer layer = tj_layer_of(node);
         json_array_append_new(
-            layers, json_pack("{ss ss si so so so so sI sI sI}", "name", layer.name, "class", layer.class_name,
-                              "index", layer.index, "inputs", inputs, "shape", shape_of(node->out), "types",
-                              f.types, "weights", f.weights, "reuse", (json_int_t)f.reuse, "multipliers",
-                              (json_int_t)f.multipliers, "multiplier_cost", (json_int_t)f.cost));
+            layers, json_pack("{ss ss si so so so so sI sI sI}", "name", layer.name, "class",
+                              layer.class_name, "index", layer.index, "inputs", inputs, "shape",
+                              shape_of(node->out), "types", f.types, "weights", f.weights, "reuse",
+                              (json_int_t)f.reuse, "multipliers", (json_int_t)f.multipliers,
+                              "multiplier_cost", (json_int_t)f.cost));
     }
     return layers;
 }

@@ -45,8 +45,8 @@ static const tj_pass pass_make_fixed = {
 tj_status tj_fpga_register(tj_registry *registry)
 {
     static const tj_pass *const passes[] = {
-        &pass_check_config,    &tj_pass_one_sample,     &tj_pass_quantized_weights,
-        &tj_pass_split_layers, &tj_pass_stated_types,   &tj_pass_expand_layers,
+        &pass_check_config,    &tj_pass_one_sample,   &tj_pass_quantized_weights,
+        &tj_pass_split_layers, &tj_pass_stated_types, &tj_pass_expand_layers,
         &pass_make_fixed};
     const tj_flow flows[] = {
         {"import", "Applies the configuration and the model's quantizers to its layers.",
@@ -61,7 +61,7 @@ tj_status tj_fpga_register(tj_registry *registry)
          .required = TJ_NAMES("fpga:layers")},
     };
     TJ_TRY(tj_register_fixed_ops(registry));
-TJ_TRY(tj_register_op(registry, &tj_op_thresholds));
+    TJ_TRY(tj_register_op(registry, &tj_op_thresholds));
     for (int i = 0; i < TJ_COUNT(passes); i++)
         TJ_TRY(tj_register_pass(registry, passes[i], "fpga"));
     for (int i = 0; i < TJ_COUNT(flows); i++)

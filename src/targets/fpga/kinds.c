@@ -9,12 +9,13 @@
 #define PRODUCT_ROLES "result weight bias accum"
 #define PRODUCT_KEYS "ReuseFactor Strategy Compression TargetCycles ParallelizationFactor"
 #define CONV_KEYS PRODUCT_KEYS " ConvImplementation"
-#define SEPARABLE                                                                           \
+#define SEPARABLE                                                                             \
     "result depthwise pointwise bias depthwise_accum pointwise_accum depthwise_result accum", \
         CONV_KEYS " DepthwiseReuseFactor PointwiseReuseFactor"
 #define POOLING "result accum", "ReuseFactor ConvImplementation"
 #define RECURRENT_ROLES PRODUCT_ROLES " recurrent_weight recurrent_bias state table"
-#define RECURRENT_KEYS PRODUCT_KEYS " RecurrentReuseFactor Static TableSize Direction ApplyResetGate"
+#define RECURRENT_KEYS \
+    PRODUCT_KEYS " RecurrentReuseFactor Static TableSize Direction ApplyResetGate"
 #define ACTIVATION_KEYS "ReuseFactor TableSize"
 #define SOFTMAX_ROLES "table exp_table inv_table inv_inp inp_norm"
 #define GARNET "result edge_weight edge_weight_aggr aggr norm", "ReuseFactor"
@@ -29,7 +30,8 @@ const tj_layer_kind tj_layer_kinds[] = {
     {"SeparableConv1D", "", SEPARABLE},
     {"SeparableConv2D", "", SEPARABLE},
     {"BatchNormalization", "ApplyAlpha BatchNormOnnx", "result scale bias", "ReuseFactor"},
-    {"LayerNormalization", "", "result scale bias accum table", ACTIVATION_KEYS " TableRangePower2"},
+    {"LayerNormalization", "", "result scale bias accum table",
+     ACTIVATION_KEYS " TableRangePower2"},
     {"Pooling1D", "MaxPooling1D AveragePooling1D MaxPool AveragePool", POOLING},
     {"Pooling2D", "MaxPooling2D AveragePooling2D MaxPool AveragePool", POOLING},
     {"GlobalPooling1D", "GlobalMaxPooling1D GlobalAveragePooling1D", POOLING},
@@ -213,8 +215,10 @@ tj_layer tj_layer_of(const tj_node *node)
 /* Without a class, a layer is of the kind of its weightiest node. */
 static int weight_of(const tj_layer *layer)
 {
-    return tj_is_kind(layer, "Reshape") ? 0 : tj_is_kind(layer, "Activation") ? 2 : 
-           tj_is_kind(layer, "Merge") ? 1 : 3;
+    return tj_is_kind(layer, "Reshape")      ? 0
+           : tj_is_kind(layer, "Activation") ? 2
+           : tj_is_kind(layer, "Merge")      ? 1
+                                             : 3;
 }
 
 static const char *part_of_layer(const tj_node *node, const tj_layer *layer)

@@ -9,13 +9,15 @@
 
 static bool is_about_an_operand(const tj_attr *note)
 {
-    return !strncmp(note->name, "quantizer", strlen("quantizer")) && note->name[strlen("quantizer")];
+    return !strncmp(note->name, "quantizer", strlen("quantizer"))
+           && note->name[strlen("quantizer")];
 }
 
 tj_status tj_replace_in_layer(tj_builder *b, tj_node *node, const tj_node *earlier, tj_value *with)
 {
     for (tj_node *part = node->previous; part != earlier && !b->status; part = part->previous)
-        for (const tj_attr *note = node->notes.at; note < node->notes.at + node->notes.count; note++)
+        for (const tj_attr *note = node->notes.at; note < node->notes.at + node->notes.count;
+             note++)
             if (part->op != &tj_op_const && !is_about_an_operand(note))
                 tj_annotate(part, *note);
     return tj_replace(b, node, with);
@@ -48,21 +50,25 @@ static const tj_node *sole_user(const tj_node *node)
 static bool states_types(const tj_config *config, const tj_node *node)
 {
     tj_layer layer = tj_layer_of(node);
-    bool is_product = node->op == &tj_op_dense || node->op == &tj_op_conv || node->op == &tj_op_matmul;
+    bool is_product =
+        node->op == &tj_op_dense || node->op == &tj_op_conv || node->op == &tj_op_matmul;
     if (config->as_hls4ml)
         return is_product && !tj_hls4ml_is_auto(config, &layer, "result");
     bool found = false;
-    for (const char *const *role = TJ_NAMES("result", "weight", "scale", "bias", "accum"); *role; role++)
+    for (const char *const *role = TJ_NAMES("result", "weight", "scale", "bias", "accum"); *role;
+         role++)
         found |= tj_is_stated(tj_config_type(config, &layer, *role, TJ_ANYWHERE));
     return found;
 }
 
 /* A batch norm as x s + t. Where only the sign of that is wanted, s is cut to its own sign, which
  * saves the multipliers. */
-static void affine_form(tj_builder *b, const tj_node *bn, bool for_sign, tj_value **scale, tj_value **shift)
+static void affine_form(tj_builder *b, const tj_node *bn, bool for_sign, tj_value **scale,
+                        tj_value **shift)
 {
     tj_value *x = bn->in[TJ_BN_X], *variance = bn->in[TJ_BN_VAR];
-    tj_value *sigma = tj_map(b, TJ_SQRT, tj_with_number(b, TJ_ADD, variance, tj_attr_float(bn, "eps")));
+    tj_value *sigma =
+        tj_map(b, TJ_SQRT, tj_with_number(b, TJ_ADD, variance, tj_attr_float(bn, "eps")));
     tj_value *s = tj_div(b, bn->in[TJ_BN_GAMMA], sigma);
     tj_value *t = tj_sub(b, bn->in[TJ_BN_BETA], tj_mul(b, s, bn->in[TJ_BN_MEAN]));
     if (for_sign) {
@@ -78,8 +84,10 @@ static void affine_form(tj_builder *b, const tj_node *bn, bool for_sign, tj_valu
 /* hls4ml turns a batch norm and such an activation into thresholds, unless it folds the norm. */
 static bool becomes_thresholds(const tj_config *config, const tj_node *activation)
 {
-    if (!config->as_hls4ml || !activation || (activation->op != &tj_op_to_binary && activation->op != &tj_op_to_ternary)
-        || !tj_is(activation->in[0], &tj_op_batchnorm) || activation->in[0]->use_count > 1 || !tj_note(activation, "class"))
+    if (!config->as_hls4ml || !activation
+        || (activation->op != &tj_op_to_binary && activation->op != &tj_op_to_ternary)
+        || !tj_is(activation->in[0], &tj_op_batchnorm) || activation->in[0]->use_count > 1
+        || !tj_note(activation, "class"))
         return false;
     const tj_node *before = activation->in[0]->node->in[TJ_BN_X]->node;
     while (before->op == &tj_op_identity)
@@ -101,7 +109,8 @@ static tj_value *as_affine(tj_builder *b, const tj_config *config, const tj_node
     tj_value *scale, *shift;
     if (becomes_thresholds(config, user))
         return NULL;
-    bool for_sign = user && user->op == &tj_op_to_binary && !config->as_hls4ml && !states_types(config, bn);
+    bool for_sign =
+        user && user->op == &tj_op_to_binary && !config->as_hls4ml && !states_types(config, bn);
     affine_form(b, bn, for_sign, &scale, &shift);
     return tj_add(b, tj_mul(b, bn->in[TJ_BN_X], scale), shift);
 }
@@ -135,13 +144,16 @@ static tj_value *as_convolution(tj_builder *b, const tj_node *node)
         int64_t reach = (tj_dim(w, i)->number - 1) * entry(node, "dilations", i, 1);
         int64_t stride = entry(node, "strides", i, 1), size = tj_dim(x, 1 + i)->number;
         /* Counted from a multiple of the stride that is before the first place. */
-        tj_expr at = tj_offset(index.at[1 + i], entry(node, "before", i, 0) - reach + stride * reach);
+        tj_expr at =
+            tj_offset(index.at[1 + i], entry(node, "before", i, 0) - reach + stride * reach);
         shape.at[1 + i] = tj_offset(tj_dim(node->out, 1 + i), reach);
-        index.at[1 + i] = tj_plus(tj_offset(tj_over_int(at, stride), -reach),
-                                  tj_scaled(tj_modulo(at, tj_number(b->exprs, stride)), size + reach));
+        index.at[1 + i] =
+            tj_plus(tj_offset(tj_over_int(at, stride), -reach),
+                    tj_scaled(tj_modulo(at, tj_number(b->exprs, stride)), size + reach));
         w = tj_flip(b, w, i);
     }
-    tj_value *operands[] = {tj_read_padded(b, x, shape, index, 0), w, node->in[node->input_count - 1]};
+    tj_value *operands[] = {tj_read_padded(b, x, shape, index, 0), w,
+                            node->in[node->input_count - 1]};
     tj_value *y = TJ_APPLY(b, &tj_op_conv, operands, node->input_count,
                            TJ_WITH(*tj_attr_of(node, "dilations"), *tj_attr_of(node, "groups")));
     for (int i = 0; i < node->notes.count && !b->status; i++)
@@ -169,8 +181,9 @@ static tj_value *as_power(tj_builder *b, const tj_node *node)
     double power;
     if (node->op == &tj_op_map[TJ_DIV] && tj_is(node->in[1], &tj_op_map[TJ_SQRT]))
         return tj_mul(b, node->in[0], tj_with_number(b, TJ_POW, node->in[1]->node->in[0], -0.5));
-    if (node->op != &tj_op_map[TJ_POW] || !tj_is_scalar(node->in[1], &power) || power != floor(power)
-        || power < 2 || power > 4 || !tj_type_equal(&node->in[0]->type, &node->out->type))
+    if (node->op != &tj_op_map[TJ_POW] || !tj_is_scalar(node->in[1], &power)
+        || power != floor(power) || power < 2 || power > 4
+        || !tj_type_equal(&node->in[0]->type, &node->out->type))
         return NULL;
     tj_value *square = tj_mul(b, node->in[0], node->in[0]);
     return power == 2 ? square : tj_mul(b, square, power == 3 ? node->in[0] : square);
@@ -183,7 +196,8 @@ static void note_state_bound(tj_node *gru)
     while (!start->blob && tj_read_of(start->node))
         start = start->node->in[0];
     tj_tensor first = start->blob ? tj_tensor_of(start) : (tj_tensor){0};
-    bool is_bounded = start->blob && tj_has_word("tanh sigmoid softsign", tj_attr_of(gru, "candidate")->text)
+    bool is_bounded = start->blob
+                      && tj_has_word("tanh sigmoid softsign", tj_attr_of(gru, "candidate")->text)
                       && tj_has_word("sigmoid hard_sigmoid", tj_attr_of(gru, "gate")->text);
     for (int64_t i = 0; is_bounded && i < tj_tensor_count(&first); i++)
         is_bounded = fabs(tj_tensor_at(&first, i)) <= 1;
@@ -198,8 +212,8 @@ static tj_value *rewritten(tj_builder *b, const tj_config *config, tj_node *node
     if (node->op == &tj_op_quantize)
         tj_annotate(node, TJ_INT("quantizes", 1));
     if (becomes_thresholds(config, node))
-return as_thresholds(b, node);
-if (node->op == &tj_op_batchnorm)
+        return as_thresholds(b, node);
+    if (node->op == &tj_op_batchnorm)
         return as_affine(b, config, node);
     if (node->op == &tj_op_layernorm || node->op == &tj_op_rmsnorm)
         return as_bounded_norm(b, node);
@@ -219,14 +233,16 @@ static tj_status split_layers(tj_builder *outer, tj_graph *graph)
         tj_builder b = tj_builder_at(*node);
         const tj_node *earlier = (*node)->previous;
         tj_value *with = rewritten(&b, &config, *node);
-        TJ_TRY_IN(with ? tj_replace_in_layer(&b, *node, earlier, with) : b.status, "layer \"%s\"", b.layer);
+        TJ_TRY_IN(with ? tj_replace_in_layer(&b, *node, earlier, with) : b.status, "layer \"%s\"",
+                  b.layer);
     }
     return outer->status;
 }
 
 const tj_pass tj_pass_split_layers = {
     .name = "split-layers",
-    .summary = "Writes norms, transposed convolutions and the cheap forms of softmax as simpler layers.",
+    .summary =
+        "Writes norms, transposed convolutions and the cheap forms of softmax as simpler layers.",
     .transform_graph = split_layers,
 };
 
@@ -288,7 +304,8 @@ static tj_status expand_layers(tj_builder *outer, tj_graph *graph)
         has_folded |= constant != NULL;
     }
     for (tj_node **node = nodes.at; node < nodes.at + nodes.count && !has_folded; node++) {
-        if (!(*node)->graph || tj_rule_for(&config, *node) || !((*node)->body || (*node)->op == &tj_op_call))
+        if (!(*node)->graph || tj_rule_for(&config, *node)
+            || !((*node)->body || (*node)->op == &tj_op_call))
             continue;
         tj_builder b = tj_builder_at(*node);
         TJ_TRY_IN(expand(&b, *node), "layer \"%s\"", b.layer);
@@ -298,7 +315,8 @@ static tj_status expand_layers(tj_builder *outer, tj_graph *graph)
 
 const tj_pass tj_pass_expand_layers = {
     .name = "expand-layers",
-    .summary = "Computes what is constant, and expands the operators that have no rule of their own.",
+    .summary =
+        "Computes what is constant, and expands the operators that have no rule of their own.",
     .transform_graph = expand_layers,
     .repeats = true,
 };

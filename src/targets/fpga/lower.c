@@ -63,7 +63,8 @@ static void lower_node(tj_lowering *l, const tj_node *node, tj_signal *signals)
         signals[node->out[i].id] = i ? l->also.at[i - 1] : first;
 }
 
-void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in, tj_signal *results)
+void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in,
+                     tj_signal *results)
 {
     tj_lowering outer = *l;
     tj_signal *signals = TJ_NEW(l->b->arena, tj_signal, region->value_count);
@@ -80,7 +81,8 @@ void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in
     for (int i = 0; i < region->output->input_count && !l->b->status; i++) {
         const tj_value *result = region->output->in[i];
         tj_numbers_in numbers = result->blob ? tj_numbers_of(l->b, result) : (tj_numbers_in){0};
-        results[i] = result->blob ? tj_weights(l, &numbers, "state", (tj_hw_type){0}) : signals[result->id];
+        results[i] =
+            result->blob ? tj_weights(l, &numbers, "state", (tj_hw_type){0}) : signals[result->id];
     }
     outer.watch_count = l->watch_count;
     *l = outer;
@@ -92,10 +94,9 @@ static tj_signal finish(tj_lowering *l, const tj_value *result, tj_signal x)
     bool is_quantized = tj_is_quantizer(result->node);
     l->node = result->node;
     l->serial = RESULT_KNOBS + (int)(result - result->node->out);
-    tj_hw_type type = l->config.as_hls4ml
-                          ? tj_hls4ml_result_type(l, result, x)
-                          : tj_config_type(&l->config, &l->layer, "result",
-                                           is_quantized ? TJ_BY_NAME : TJ_ANYWHERE);
+    tj_hw_type type = l->config.as_hls4ml ? tj_hls4ml_result_type(l, result, x)
+                                          : tj_config_type(&l->config, &l->layer, "result",
+                                                           is_quantized ? TJ_BY_NAME : TJ_ANYWHERE);
     if (!tj_is_stated(type)) {
         x = tj_ready(l, &x, "result");
         return x.encoding == TJ_XNOR ? x : tj_cast_to(l, x, x.value->type.elem, "result", false);
@@ -103,7 +104,7 @@ static tj_signal finish(tj_lowering *l, const tj_value *result, tj_signal x)
     if (x.encoding == TJ_XNOR && type.elem.width == 1) /* as hls4ml's files spell that type */
         return x;
     if (type.encoding == TJ_XNOR)
-        return tj_sign_of(l, tj_compare(l, TJ_LESS, x, tj_exactly(l, 0)));
+        return tj_sign_of(l, tj_test(l, TJ_LESS, x, tj_exactly(l, 0)));
     x = tj_cast_to(l, x, type.elem, "result", !is_quantized || type.elem.overflow == TJ_WRAP);
     x.encoding = type.encoding;
     return x;
@@ -165,8 +166,7 @@ static bool enter_layer(walk *w, const tj_nodes *nodes)
             l->feeds_quantizer |= w->feeds_quantizer[(*node)->out[i].id];
         }
     }
-    l->is_exact =
-        l->feeds_quantizer || (l->is_quantized && !has_table && !l->config.has_tolerance);
+    l->is_exact = l->feeds_quantizer || (l->is_quantized && !has_table && !l->config.has_tolerance);
     return only_moves;
 }
 
@@ -183,7 +183,8 @@ static void lower_layer(walk *w, const tj_nodes *nodes)
     for (tj_node **node = nodes->at; node < nodes->at + nodes->count; node++) {
         for (tj_value **in = (*node)->in; in < (*node)->in + (*node)->input_count; in++) {
             int id = (*in)->id;
-            if ((*in)->blob || w->layer_of_value[id] == w->run_count || w->entered[id] == w->run_count)
+            if ((*in)->blob || w->layer_of_value[id] == w->run_count
+                || w->entered[id] == w->run_count)
                 continue;
             w->entered[id] = w->run_count;
             TJ_PUSH(inner.arena, taken, *in);
@@ -193,7 +194,8 @@ static void lower_layer(walk *w, const tj_nodes *nodes)
         lower_node(l, *node, w->signals);
     }
     for (tj_node **node = nodes->at; node < nodes->at + nodes->count && !inner.status; node++) {
-        for (const tj_value *out = (*node)->out; out < (*node)->out + (*node)->output_count; out++) {
+        for (const tj_value *out = (*node)->out; out < (*node)->out + (*node)->output_count;
+             out++) {
             if (!leaves(w, out))
                 continue;
             tj_signal *signal = &w->signals[out->id];
@@ -204,7 +206,8 @@ static void lower_layer(walk *w, const tj_nodes *nodes)
     }
     inner.status = tj_wrap(inner.status, "layer \"%s\"", l->layer.name);
     tj_graph *region = tj_end_region(outer, &inner, results.at, results.count);
-    tj_node *call = tj_make(outer, &tj_op_call, (tj_args){operands.at, operands.count, .regions = &region});
+    tj_node *call =
+        tj_make(outer, &tj_op_call, (tj_args){operands.at, operands.count, .regions = &region});
     l->b = outer;
     if (!call)
         return;

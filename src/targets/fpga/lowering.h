@@ -16,12 +16,12 @@ typedef struct {
 } tj_signal;
 
 typedef struct {
-    int dropped;      /* the search's choice: bits fewer than it starts with */
-    int idle, room;   /* how many more can be dropped with no effect, and at all */
-    double cost;      /* of one bit, roughly */
-    int watch;        /* in the latest graph; else -1 */
-    double seen;      /* the largest size that was observed; negative before that */
-    bool has_bounds;  /* the rest is what a loop found out about its state */
+    int dropped;     /* the search's choice: bits fewer than it starts with */
+    int idle, room;  /* how many more can be dropped with no effect, and at all */
+    double cost;     /* of one bit, roughly */
+    int watch;       /* in the latest graph; else -1 */
+    double seen;     /* the largest size that was observed; negative before that */
+    bool has_bounds; /* the rest is what a loop found out about its state */
     double low, high;
     int fraction;
 } tj_knob;
@@ -30,8 +30,8 @@ typedef struct {
     tj_arena *arena;
     tj_table by_place;
     TJ_VEC(tj_knob *) all;
-    int effort;        /* the significant bits that each starts with */
-    bool is_observing; /* watch each, so that its size can be seen */
+    int effort;                /* the significant bits that each starts with */
+    bool is_observing;         /* watch each, so that its size can be seen */
     const double *input_sizes; /* the largest in the samples, by input; null without samples */
 } tj_knobs;
 
@@ -59,7 +59,8 @@ struct tj_lowering {
 
 /* lower.c: builds the graph with `l->b`, whose inputs must be like the float graph's. */
 void tj_lower_graph(tj_lowering *l, const tj_graph *graph, tj_value **results);
-void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in, tj_signal *results);
+void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in,
+                     tj_signal *results);
 /* Null for an operator that must be expanded first. */
 tj_rule tj_rule_for(const tj_config *config, const tj_node *node);
 bool tj_is_quantizer(const tj_node *node);
@@ -89,7 +90,7 @@ tj_signal tj_exactly(tj_lowering *l, double number);
 tj_signal tj_combine(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y);
 tj_signal tj_shifted(tj_lowering *l, tj_signal x, int exponent);
 tj_signal tj_clamped(tj_lowering *l, tj_signal x, double low, double high);
-tj_value *tj_compare(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y);
+tj_value *tj_test(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y);
 tj_signal tj_choose(tj_lowering *l, tj_value *condition, tj_signal x, tj_signal y);
 /* Gives them one type. */
 void tj_unify(tj_lowering *l, tj_signal *signals, int count);
@@ -126,11 +127,12 @@ tj_signal tj_constant_in(tj_lowering *l, tj_numbers_in *numbers, tj_elem type, c
 /* A constant in the narrowest type that loses nothing. */
 tj_signal tj_exact_constant(tj_lowering *l, tj_numbers_in *numbers, const char *role);
 /* A constant in the type that its role or `quantizer` has, or that a knob gives it. */
-tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role, tj_hw_type quantizer);
+tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role,
+                     tj_hw_type quantizer);
 /* The type that the model's quantizer gave to an operand, if any. */
 tj_hw_type tj_quantizer_of(tj_arena *arena, const tj_node *node, int operand);
 /* An operand of the current node, rounded by tj_weights if it is a constant. */
-tj_signal tj_operand(tj_lowering *l, tj_signal **in, int operand, const char *role);
+tj_signal tj_signal_of(tj_lowering *l, tj_signal **in, int operand, const char *role);
 
 /* tables.c: op(x), or for an operator of two operands op(x, other) or op(other, x). */
 typedef struct {

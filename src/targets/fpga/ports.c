@@ -43,7 +43,8 @@ static tj_hw_type given_type(const tj_config *config, const tj_value *input, boo
     tj_layer layer = tj_layer_of(input->node);
     const tj_node *user = sole_user(input);
     tj_hw_type named = tj_config_type(config, &layer, "result", TJ_BY_NAME);
-    *is_quantizer = user && user->op == &tj_op_to_fixed && !tj_is_stated(named) && !config->as_hls4ml;
+    *is_quantizer =
+        user && user->op == &tj_op_to_fixed && !tj_is_stated(named) && !config->as_hls4ml;
     if (*is_quantizer) {
         tj_layer next = tj_layer_of(user);
         *is_quantizer = !tj_is_stated(tj_config_type(config, &next, "result", TJ_BY_NAME));
@@ -65,7 +66,8 @@ tj_domain tj_input_domain(const tj_config *config, const tj_value *input)
     if (tj_elem_size(own) == 1)
         return own.kind == TJ_U8 ? (tj_domain){0, UINT8_MAX, true}
                                  : (tj_domain){INT8_MIN, INT8_MAX, true};
-    return (tj_domain){tj_is_unsigned(own) ? 0 : -UNSTATED_RANGE, UNSTATED_RANGE, !tj_is_float(own)};
+    return (tj_domain){tj_is_unsigned(own) ? 0 : -UNSTATED_RANGE, UNSTATED_RANGE,
+                       !tj_is_float(own)};
 }
 
 /* Cutting bits off below the finest that a quantizer rounds at changes nothing but exact ties. */
@@ -109,7 +111,8 @@ tj_signal tj_lower_input(tj_lowering *l, const tj_value *input, tj_value *port, 
     type = l->config.as_hls4ml ? tj_hls4ml_type(l, "result") : type;
     if (type.encoding == TJ_XNOR)
         tj_reject(l->b, "input \"%s\" cannot have the type xnor", l->layer.name);
-    tj_value *value = tj_cast(l->b, port, tj_is_stated(type) ? type.elem : chosen_type(l, input, number));
+    tj_value *value =
+        tj_cast(l->b, port, tj_is_stated(type) ? type.elem : chosen_type(l, input, number));
     tj_signal x = tj_bounded(l, value, -INFINITY, INFINITY, "result", !is_quantizer);
     if (!tj_is_stated(type))
         tj_annotate(value->node, TJ_INT("limit", 1));

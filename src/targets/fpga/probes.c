@@ -27,8 +27,9 @@ tj_status tj_count_samples(const tj_graph *graph, int64_t *count)
         *count = elements / size;
         for (int64_t at = 0; at < elements; at++)
             if (!isfinite(tj_tensor_at(&samples[i], at)))
-                return tj_fail(arena, "sample %lld of input \"%s\" holds %g", (long long)(at / size),
-                               tj_input_name(graph, i), tj_tensor_at(&samples[i], at));
+                return tj_fail(arena, "sample %lld of input \"%s\" holds %g",
+                               (long long)(at / size), tj_input_name(graph, i),
+                               tj_tensor_at(&samples[i], at));
     }
     return TJ_OK;
 }
@@ -49,7 +50,7 @@ tj_probes tj_take_samples(tj_arena *arena, const tj_graph *graph, int64_t first,
     tj_probes probes = {count, 1, TJ_NEW(arena, double *, graph->inputs.count)};
     for (int i = 0; i < graph->inputs.count; i++) {
         int64_t size = size_of(graph, i);
-        probes.inputs[i] = TJ_NEW(arena, double, count * size);
+        probes.inputs[i] = TJ_NEW(arena, double, count *size);
         for (int64_t sample = 0; sample < count; sample++) {
             int64_t from = (first + (int64_t)((double)sample * step)) * size;
             for (int64_t at = 0; at < size; at++)
@@ -94,7 +95,8 @@ static void fill_sample(double *x, int64_t size, int64_t channels, tj_domain dom
 tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, int64_t count)
 {
     int64_t each = tj_ceil_div(count, SCALES);
-    tj_probes probes = {each * SCALES, SCALES, TJ_NEW(config->arena, double *, graph->inputs.count)};
+    tj_probes probes = {each * SCALES, SCALES,
+                        TJ_NEW(config->arena, double *, graph->inputs.count)};
     uint64_t counter = 0;
     for (int i = 0; i < graph->inputs.count; i++) {
         tj_domain domain = tj_input_domain(config, graph->inputs.at[i]);
@@ -102,7 +104,7 @@ tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, int64_t
         double reach = fmax(-domain.low, domain.high), least = fmin(SMALLEST_SCALE, reach / 4);
         /* The scales are spread from the least to half the reach, however far that is. */
         double ratio = fmax(pow(reach / 2 / least, 1.0 / (SCALES - 1)), 1);
-        probes.inputs[i] = TJ_NEW(config->arena, double, probes.count * size);
+        probes.inputs[i] = TJ_NEW(config->arena, double, probes.count *size);
         for (int64_t sample = 0; sample < probes.count; sample++)
             fill_sample(probes.inputs[i] + sample * size, size, channels, domain,
                         least * pow(ratio, floor((double)sample / (double)each)), &counter);

@@ -16,7 +16,8 @@ static tj_hw_type marked_type(const tj_node *node)
 {
     if (node->op == &tj_op_to_fixed) {
         tj_elem type = tj_attr_of(node, "type")->elem;
-        return (tj_hw_type){TJ_PLAIN, tj_fixed_type(type.integer, tj_fraction_bits(type), type.is_unsigned)};
+        return (tj_hw_type){TJ_PLAIN,
+                            tj_fixed_type(type.integer, tj_fraction_bits(type), type.is_unsigned)};
     }
     if (node->op == &tj_op_powers_of_two)
         return (tj_hw_type){TJ_EXPONENT, tj_fixed_type((int)tj_attr_int(node, "bits"), 0, false)};
@@ -60,10 +61,13 @@ static tj_value *column_scales(tj_builder *b, const fact *w)
 {
     tj_numbers_in whole = tj_numbers_of(b, w->whole), steps = tj_numbers_of(b, w->steps);
     int64_t columns = tj_dim(w->whole, -1)->number;
-    double *scales = TJ_NEW(b->arena, double, columns), *largest = TJ_NEW(b->arena, double, columns);
+    double *scales = TJ_NEW(b->arena, double, columns),
+           *largest = TJ_NEW(b->arena, double, columns);
     for (int64_t i = 0; i < whole.count; i++) {
         /* A power of two among the steps gives the scale with no rounding. */
-        double rank = steps.at[i] == 0 ? 0 : fabs(frexp(steps.at[i], &(int){0})) == 0.5 ? INFINITY : fabs(steps.at[i]);
+        double rank = steps.at[i] == 0                             ? 0
+                      : fabs(frexp(steps.at[i], &(int){0})) == 0.5 ? INFINITY
+                                                                   : fabs(steps.at[i]);
         if (rank > largest[i % columns]) {
             largest[i % columns] = rank;
             scales[i % columns] = whole.at[i] / steps.at[i];
@@ -80,7 +84,8 @@ static double take_input_scale(tj_builder *b, tj_value *x)
 {
     const tj_node *read;
     while (x->use_count == 1 && x->node->input_count == 1
-           && (x->node->op == &tj_op_max_pool || ((read = tj_read_of(x->node)) && tj_attr_float(read, "fill") == 0)))
+           && (x->node->op == &tj_op_max_pool
+               || ((read = tj_read_of(x->node)) && tj_attr_float(read, "fill") == 0)))
         x = x->node->in[0];
     double scale;
     if (x->use_count != 1 || !tj_is(x, &tj_op_map[TJ_MUL]) || !tj_is_quantizer(x->node->in[0]->node)
@@ -109,8 +114,9 @@ static tj_status move_scale_behind(tj_builder *b, tj_node *product, const fact *
 {
     scales = tj_with_number(b, TJ_MUL, scales, take_input_scale(b, product->in[TJ_DENSE_X]));
     const tj_node *earlier = product->previous;
-    tj_node *unscaled = tj_make(b, product->op, (tj_args){TJ_IN(product->in[TJ_DENSE_X], copy_of(b, w->steps)),
-                                                          product->attrs, product->op->attr_count});
+    tj_node *unscaled = tj_make(b, product->op,
+                                (tj_args){TJ_IN(product->in[TJ_DENSE_X], copy_of(b, w->steps)),
+                                          product->attrs, product->op->attr_count});
     if (!unscaled)
         return b->status;
     note_type(b, unscaled, TJ_DENSE_W, w->type);
@@ -124,15 +130,18 @@ static tj_status move_scale_behind(tj_builder *b, tj_node *product, const fact *
 static tj_status hand_over(tj_builder *b, tj_node *user, const fact *facts)
 {
     const fact *scaled = NULL;
-    bool is_product = user->op == &tj_op_dense || user->op == &tj_op_conv || user->op == &tj_op_conv_transpose
+    bool is_product = user->op == &tj_op_dense || user->op == &tj_op_conv
+                      || user->op == &tj_op_conv_transpose
                       || (user->op == &tj_op_matmul && tj_rank(user->in[1]) == 2);
     for (int i = 0; i < user->input_count; i++) {
         const fact *operand = &facts[i];
         if (!operand->steps)
             continue;
-        scaled = is_product && i == TJ_DENSE_W && operand->steps != operand->whole ? operand : scaled;
+        scaled =
+            is_product && i == TJ_DENSE_W && operand->steps != operand->whole ? operand : scaled;
         TJ_TRY(tj_set_operand(b, user, i, copy_of(b, operand->whole)));
-        note_type(b, user, i, operand->steps == operand->whole ? operand->type : (tj_hw_type){TJ_AUTO});
+        note_type(b, user, i,
+                  operand->steps == operand->whole ? operand->type : (tj_hw_type){TJ_AUTO});
     }
     tj_value *scales = scaled ? column_scales(b, scaled) : NULL;
     return scales ? move_scale_behind(b, user, scaled, scales) : b->status;
@@ -170,6 +179,7 @@ static tj_status quantized_weights(tj_builder *outer, tj_graph *graph)
 
 const tj_pass tj_pass_quantized_weights = {
     .name = "quantized-weights",
-    .summary = "Folds the quantizers of weights, keeping their types, and moves scales behind products.",
+    .summary =
+        "Folds the quantizers of weights, keeping their types, and moves scales behind products.",
     .transform_graph = quantized_weights,
 };

@@ -11,11 +11,13 @@
 #include "targets/fpga/sample_graph.h"
 
 enum {
-    SPARE_BITS = 13,  /* that knobs start with, beyond what the tolerance itself takes */
-    MORE_EFFORT = 8,  /* bits, for a model that magnifies errors beyond those */
+    SPARE_BITS = 13, /* that knobs start with, beyond what the tolerance itself takes */
+    MORE_EFFORT = 8, /* bits, for a model that magnifies errors beyond those */
     MOST_EFFORT = 40,
-    STEP_BACK = 2,    /* bits from the joint limit, which leaves single knobs some error to spend */
-    FEWEST_PROBES = 32, MOST_PROBES = 256, MOST_SAMPLES = 4096,
+    STEP_BACK = 2, /* bits from the joint limit, which leaves single knobs some error to spend */
+    FEWEST_PROBES = 32,
+    MOST_PROBES = 256,
+    MOST_SAMPLES = 4096,
     SMALLEST_SPREAD = 256, /* a group is judged by at least the whole spread over this */
 };
 /* The share of the tolerance that is used; the rest is for data that was not seen. */
@@ -40,12 +42,16 @@ static double work_per_sample(const tj_graph *graph)
 {
     double work = 0;
     TJ_EACH_NODE(node, graph) {
-        double count = node->output_count && !node->out->blob ? (double)tj_count(node->out)->number : 0;
+        double count =
+            node->output_count && !node->out->blob ? (double)tj_count(node->out)->number : 0;
         work += 8 * count;
         if (node->op == &tj_op_dense || node->op == &tj_op_conv)
-            work += count * (double)tj_over(tj_count(node->in[TJ_DENSE_W]), tj_dim(node->out, -1))->number;
+            work +=
+                count
+                * (double)tj_over(tj_count(node->in[TJ_DENSE_W]), tj_dim(node->out, -1))->number;
         if (node->op == &tj_op_scan)
-            work += (double)tj_attr_dims(node, "steps")->at[0]->number * work_per_sample(node->regions[0]);
+            work += (double)tj_attr_dims(node, "steps")->at[0]->number
+                    * work_per_sample(node->regions[0]);
     }
     return work;
 }
@@ -81,7 +87,8 @@ static tj_status build(search *s, tj_graph **fixed, int *watch_count)
     tj_value **results = TJ_NEW(s->scratch, tj_value *, s->graph->output->input_count);
     tj_lower_graph(&l, s->graph, results);
     *watch_count = l.watch_count;
-    return keep(s, b.status ? b.status : tj_output(&b, results, NULL, s->graph->output->input_count));
+    return keep(s,
+                b.status ? b.status : tj_output(&b, results, NULL, s->graph->output->input_count));
 }
 
 static int64_t output_size(const search *s, int output)
@@ -172,12 +179,16 @@ static tj_status observe(search *s)
     for (int64_t first = 0; !first || first < s->sample_count; first += s->probes.count) {
         tj_arena_release(block);
         *block = (tj_arena){.on_exhausted = s->arena->on_exhausted};
-        tj_probes data = s->sample_count ? tj_take_samples(block, s->graph, first, 1, tj_min(s->probes.count, s->sample_count - first))
-                                         : s->probes;
+        tj_probes data = s->sample_count
+                             ? tj_take_samples(block, s->graph, first, 1,
+                                               tj_min(s->probes.count, s->sample_count - first))
+                             : s->probes;
         tj_sighting *sightings = TJ_NEW(block, tj_sighting, watch_count);
-        TJ_TRY(keep(s, tj_fpga_evaluate(block, fixed, data.count, (const double *const *)data.inputs,
-                                        TJ_NEW(block, double *, fixed->output->input_count), sightings)));
-        for (tj_knob **knob = s->knobs->all.at; knob < s->knobs->all.at + s->knobs->all.count; knob++) {
+        TJ_TRY(keep(
+            s, tj_fpga_evaluate(block, fixed, data.count, (const double *const *)data.inputs,
+                                TJ_NEW(block, double *, fixed->output->input_count), sightings)));
+        for (tj_knob **knob = s->knobs->all.at; knob < s->knobs->all.at + s->knobs->all.count;
+             knob++) {
             const tj_sighting *seen = (*knob)->watch >= 0 ? &sightings[(*knob)->watch] : NULL;
             if (seen)
                 (*knob)->seen = fmax((*knob)->seen, fmax(-seen->low, seen->high));
@@ -214,7 +225,8 @@ typedef struct {
 static int costliest_first(const void *a, const void *b)
 {
     const candidate *x = a, *y = b;
-    return x->knob->cost != y->knob->cost ? (x->knob->cost < y->knob->cost) * 2 - 1 : x->place - y->place;
+    return x->knob->cost != y->knob->cost ? (x->knob->cost < y->knob->cost) * 2 - 1
+                                          : x->place - y->place;
 }
 
 /* A knob that gives up bits freely is asked for more at a time. */
@@ -222,7 +234,7 @@ static tj_status turn_one(search *s, candidate *c, int round)
 {
     tj_knob *knob = c->knob;
     const tj_knob before = *knob;
-int bits = (int)tj_min(knob->idle + c->stride, knob->room);
+    int bits = (int)tj_min(knob->idle + c->stride, knob->room);
     bool is_good = false;
     knob->dropped += bits;
     TJ_TRY(bits > before.idle ? passes(s, &is_good) : TJ_OK);
@@ -267,7 +279,8 @@ static tj_status turn_singly(search *s, int together, double budget)
 static tj_status find_effort(search *s)
 {
     TJ_TRY(measure_floor(s));
-    while (s->error > MARGIN * s->config->tolerance / 2 && s->knobs->effort + MORE_EFFORT <= MOST_EFFORT) {
+    while (s->error > MARGIN * s->config->tolerance / 2
+           && s->knobs->effort + MORE_EFFORT <= MOST_EFFORT) {
         double before = s->error;
         s->knobs->effort += MORE_EFFORT;
         if (measure_floor(s) || s->error > before / 2) {
@@ -284,7 +297,8 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     search s = {config, graph, knobs, arena, TJ_NEW(arena, tj_arena, 1)};
     tj_defer(arena, release, s.scratch);
     TJ_TRY(tj_count_samples(graph, &s.sample_count));
-    knobs->effort = (int)tj_min(SPARE_BITS + tj_max(1 - tj_magnitude(config->tolerance), 1), MOST_EFFORT);
+    knobs->effort =
+        (int)tj_min(SPARE_BITS + tj_max(1 - tj_magnitude(config->tolerance), 1), MOST_EFFORT);
     knobs->input_sizes = s.sample_count ? tj_sample_sizes(graph) : NULL;
     TJ_TRY(build(&s, &(tj_graph *){0}, &(int){0}));
     bool has_choices = false;
@@ -293,23 +307,29 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     if (!has_choices && !s.sample_count)
         return TJ_OK;
 
-    double work = work_per_sample(graph), affordable = fmax(TRIAL_WORK / fmax(work, 1), FEWEST_PROBES);
-    int64_t count = (int64_t)fmin(affordable * (s.sample_count ? 8 : 1),
-                                  s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);
-    s.probes = s.sample_count ? tj_take_samples(arena, graph, 0, (double)s.sample_count / (double)count, count)
-                              : tj_make_probes(config, graph, count);
+    double work = work_per_sample(graph),
+           affordable = fmax(TRIAL_WORK / fmax(work, 1), FEWEST_PROBES);
+    int64_t count =
+        (int64_t)fmin(affordable * (s.sample_count ? 8 : 1),
+                      s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);
+    s.probes = s.sample_count
+                   ? tj_take_samples(arena, graph, 0, (double)s.sample_count / (double)count, count)
+                   : tj_make_probes(config, graph, count);
     s.trial_work = SETUP_WORK + work * (double)s.probes.count;
     TJ_TRY(run_float_model(&s));
     TJ_TRY(observe(&s));
     TJ_TRY(find_effort(&s));
-    if (s.error > config->tolerance && (s.sample_count || config->has_tolerance) && !config->as_hls4ml)
-        tj_module_warn(graph->module,
-                       "the error on the %s reaches %.2g of the outputs' spread, above the "
-                       "tolerance of %g, and more bits in the types that are not stated do not help",
-                       s.sample_count ? "samples" : "probes", s.error, config->tolerance);
+    if (s.error > config->tolerance && (s.sample_count || config->has_tolerance)
+        && !config->as_hls4ml)
+        tj_module_warn(
+            graph->module,
+            "the error on the %s reaches %.2g of the outputs' spread, above the "
+            "tolerance of %g, and more bits in the types that are not stated do not help",
+            s.sample_count ? "samples" : "probes", s.error, config->tolerance);
     int together = 0;
     TJ_TRY(has_choices ? turn_together(&s, &together) : TJ_OK);
-    TJ_TRY(has_choices ? turn_singly(&s, together, s.sample_count ? SAMPLED_BUDGET : BUDGET) : TJ_OK);
+    TJ_TRY(has_choices ? turn_singly(&s, together, s.sample_count ? SAMPLED_BUDGET : BUDGET)
+                       : TJ_OK);
     clear_scratch(&s);
     return TJ_OK;
 }

@@ -91,7 +91,7 @@ tj_signal tj_clamped(tj_lowering *l, tj_signal x, double low, double high)
     return x.high > high ? tj_combine(l, TJ_MIN, x, tj_exactly(l, high)) : x;
 }
 
-tj_value *tj_compare(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y)
+tj_value *tj_test(tj_lowering *l, tj_fn fn, tj_signal x, tj_signal y)
 {
     tj_signal both[] = {x, y};
     tj_unify(l, both, 2);

@@ -56,7 +56,8 @@ static tj_status take_fields(fields *f, bool is_ac, tj_hw_type *type)
 {
     tj_elem *elem = &type->elem;
     long width, integer, saturation_bits = 0;
-    TJ_TRY(take_number(f, "the width", 1, type->encoding == TJ_EXPONENT ? 8 : WIDEST_STATED, &width));
+    TJ_TRY(
+        take_number(f, "the width", 1, type->encoding == TJ_EXPONENT ? 8 : WIDEST_STATED, &width));
     integer = width;
     if (type->encoding == TJ_PLAIN)
         TJ_TRY(take_number(f, "the integer bits", -FARTHEST_POINT, FARTHEST_POINT, &integer));
@@ -83,7 +84,8 @@ static tj_status parse(tj_arena *arena, char *text, tj_hw_type *type)
     if (!strcmp(text, "xnor"))
         return TJ_OK;
     if (strstr(text, "float") || !strcmp(text, "double") || !strcmp(text, "half"))
-        return tj_fail(arena, "floating point is not supported in hardware: give a fixed-point type");
+        return tj_fail(arena,
+                       "floating point is not supported in hardware: give a fixed-point type");
     bool is_ac = !strncmp(text, "ac_", 3);
     text += is_ac || !strncmp(text, "ap_", 3) ? 3 : 0;
     *type = (tj_hw_type){.elem = {.kind = TJ_FIXED, .is_unsigned = !is_ac && *text == 'u'}};

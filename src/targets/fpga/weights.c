@@ -21,7 +21,8 @@ tj_numbers_in tj_numbers_of(tj_builder *b, const tj_value *constant)
 
 static tj_signal range_of(const tj_numbers_in *numbers)
 {
-    tj_signal range = {.low = numbers->count ? INFINITY : 0, .high = numbers->count ? -INFINITY : 0};
+    tj_signal range = {.low = numbers->count ? INFINITY : 0,
+                       .high = numbers->count ? -INFINITY : 0};
     for (int64_t i = 0; i < numbers->count; i++) {
         range.low = fmin(range.low, numbers->at[i]);
         range.high = fmax(range.high, numbers->at[i]);
@@ -96,9 +97,11 @@ static void report_overflows(const tj_lowering *l, const tj_numbers_in *numbers,
         count += rounded < tj_lowest(type.elem) || rounded > tj_highest(type.elem);
     }
     if (count)
-        tj_module_warn(l->warn, "layer \"%s\": %lld of %lld values of its %s overflow %s; the "
-                       "largest is %g", l->layer.name, (long long)count, (long long)numbers->count,
-                       role, tj_hw_type_text(l->b->arena, type), size_of(numbers));
+        tj_module_warn(l->warn,
+                       "layer \"%s\": %lld of %lld values of its %s overflow %s; the "
+                       "largest is %g",
+                       l->layer.name, (long long)count, (long long)numbers->count, role,
+                       tj_hw_type_text(l->b->arena, type), size_of(numbers));
 }
 
 static double encoded(double x, tj_hw_type type)
@@ -138,8 +141,8 @@ tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role, t
 {
     for (int64_t i = 0; i < numbers->count; i++)
         if (!isfinite(numbers->at[i]))
-            return (tj_signal){tj_reject(l->b, "its %s holds %g, which fixed point cannot", role,
-                                         numbers->at[i])};
+            return (tj_signal){
+                tj_reject(l->b, "its %s holds %g, which fixed point cannot", role, numbers->at[i])};
     tj_hw_type named = tj_config_type(&l->config, &l->layer, role, TJ_BY_NAME);
     bool is_overruled = tj_is_stated(named) && !repeats(named, quantizer) && !l->config.as_hls4ml;
     if (tj_is_stated(quantizer) && !is_overruled)
@@ -155,8 +158,8 @@ tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role, t
     tj_knob *knob = l->is_exact ? NULL : tj_next_knob(l, (double)numbers->count * l->knobs->effort);
     /* A short constant, such as the 6 of a clamp, costs little and means just what it says. */
     bool is_short = numbers->count == 1 && useful + tj_magnitude(size) <= 8;
-    return store_rounded(l, numbers, knob && !is_short ? tj_knob_fraction(l, knob, size, useful) : useful,
-                         role);
+    return store_rounded(
+        l, numbers, knob && !is_short ? tj_knob_fraction(l, knob, size, useful) : useful, role);
 }
 
 tj_hw_type tj_quantizer_of(tj_arena *arena, const tj_node *node, int operand)
@@ -169,7 +172,7 @@ tj_hw_type tj_quantizer_of(tj_arena *arena, const tj_node *node, int operand)
     return type;
 }
 
-tj_signal tj_operand(tj_lowering *l, tj_signal **in, int operand, const char *role)
+tj_signal tj_signal_of(tj_lowering *l, tj_signal **in, int operand, const char *role)
 {
     if (!in[operand]->constant)
         return *in[operand];

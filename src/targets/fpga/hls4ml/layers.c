@@ -9,7 +9,9 @@ enum { DIGIT_BITS = 40, WIDEST_DIVIDEND = 100 };
 static tj_elem declared(tj_signal x, tj_hw_type quantizer)
 {
     bool is_encoded = x.encoding == TJ_XNOR || x.encoding == TJ_EXPONENT;
-    return !is_encoded ? x.value->type.elem : x.encoding == TJ_XNOR ? tj_fixed_type(1, 0, true) : quantizer.elem;
+    return !is_encoded             ? x.value->type.elem
+           : x.encoding == TJ_XNOR ? tj_fixed_type(1, 0, true)
+                                   : quantizer.elem;
 }
 
 static tj_elem sum_of_products(tj_elem x, tj_elem w, int64_t terms, tj_elem bias)
@@ -29,7 +31,8 @@ tj_signal tj_hls4ml_product(tj_lowering *l, tj_signal x, tj_signal w, const tj_s
     /* There the accumulator counts agreements, and is then doubled; so is the bias in it. */
     tj_signal sum = tj_accumulate_products(l, x, w, NULL, (tj_hw_type){0}, is_recurrent);
     if (bias && (bias->low != 0 || bias->high != 0))
-        sum = tj_combine(l, TJ_ADD, sum, tj_shifted(l, tj_cast_to(l, *bias, accum.elem, NULL, false), 1));
+        sum = tj_combine(l, TJ_ADD, sum,
+                         tj_shifted(l, tj_cast_to(l, *bias, accum.elem, NULL, false), 1));
     return tj_rounded(l, sum, 0, TJ_ROUND_TO_ZERO);
 }
 
@@ -41,7 +44,7 @@ static bool follows_thresholds(const tj_lowering *l, const tj_node *node)
 
 static tj_signal lower_product(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
-    tj_signal x = *in[TJ_DENSE_X], w = tj_operand(l, in, TJ_DENSE_W, "weight"), bias;
+    tj_signal x = *in[TJ_DENSE_X], w = tj_signal_of(l, in, TJ_DENSE_W, "weight"), bias;
     int64_t terms = tj_over(tj_count(node->in[TJ_DENSE_W]), tj_dim(node->out, -1))->number;
     if (follows_thresholds(l, node)) {
         l->inferred = (tj_hw_type){TJ_WHOLE, tj_fixed_type(tj_ceil_log2(terms) + 2, 0, false)};
@@ -50,12 +53,14 @@ static tj_signal lower_product(tj_lowering *l, const tj_node *node, tj_signal **
     }
     bool has_bias = node->input_count > TJ_DENSE_B;
     if (has_bias) {
-        bias = tj_operand(l, in, TJ_DENSE_B, "bias");
+        bias = tj_signal_of(l, in, TJ_DENSE_B, "bias");
         bias.value = tj_reshape(l->b, bias.value, TJ_DIMS(tj_count(bias.value)));
     }
-    tj_elem exact = sum_of_products(
-        declared(x, (tj_hw_type){0}), declared(w, tj_quantizer_of(l->b->arena, node, TJ_DENSE_W)), terms,
-        has_bias ? declared(bias, tj_quantizer_of(l->b->arena, node, TJ_DENSE_B)) : tj_fixed_type(1, 0, true));
+    tj_elem exact =
+        sum_of_products(declared(x, (tj_hw_type){0}),
+                        declared(w, tj_quantizer_of(l->b->arena, node, TJ_DENSE_W)), terms,
+                        has_bias ? declared(bias, tj_quantizer_of(l->b->arena, node, TJ_DENSE_B))
+                                 : tj_fixed_type(1, 0, true));
     tj_hw_type accum = tj_hls4ml_type_or(l, "accum", exact);
     l->inferred = tj_hls4ml_type_or(l, "result", exact);
     if (w.encoding == TJ_EXPONENT) { /* no type is inferred from these */
@@ -81,7 +86,8 @@ static tj_signal divided(tj_lowering *l, tj_signal x, tj_numbers_in counts)
         digits.at = TJ_NEW(l->b->arena, double, counts.count);
         for (int64_t i = 0; i < counts.count; i++) {
             __int128 n = (int64_t)counts.at[i], inverse = (((__int128)1 << bits) + n - 1) / n;
-            digits.at[i] = ldexp((double)(inverse >> first & ((INT64_C(1) << DIGIT_BITS) - 1)), first - bits);
+            digits.at[i] =
+                ldexp((double)(inverse >> first & ((INT64_C(1) << DIGIT_BITS) - 1)), first - bits);
         }
         tj_signal part = tj_combine(l, TJ_MUL, x, tj_exact_constant(l, &digits, NULL));
         quotient = first ? tj_combine(l, TJ_ADD, quotient, part) : part;
@@ -101,8 +107,11 @@ static tj_signal lower_pool(tj_lowering *l, const tj_node *node, tj_signal **in)
     int growth = tj_ceil_log2(tj_product(node->out->exprs, tj_attr_dims(node, "window"))->number);
     if (!is_max)
         wide = tj_fixed_type(own.integer + growth, tj_fraction_bits(own) + growth, own.is_unsigned);
-    tj_hw_type accum = tj_hls4ml_is_auto(&l->config, &l->layer, "accum") ? (tj_hw_type){TJ_PLAIN, wide} : tj_hls4ml_type(l, "accum");
-    l->inferred = tj_hls4ml_is_auto(&l->config, &l->layer, "result") ? (tj_hw_type){x.encoding, own} : tj_hls4ml_type(l, "result");
+    tj_hw_type accum = tj_hls4ml_is_auto(&l->config, &l->layer, "accum")
+                           ? (tj_hw_type){TJ_PLAIN, wide}
+                           : tj_hls4ml_type(l, "accum");
+    l->inferred = tj_hls4ml_is_auto(&l->config, &l->layer, "result") ? (tj_hw_type){x.encoding, own}
+                                                                     : tj_hls4ml_type(l, "result");
     if (is_max && l->config.is_stream)
         x = tj_cast_to(l, x, accum.elem, "accum", true);
     if (is_max)
@@ -125,13 +134,15 @@ static tj_signal lower_reduction(tj_lowering *l, const tj_node *node, tj_signal 
         return tj_total(l, x, axes, accum, false);
     }
     x = l->config.is_stream ? tj_cast_to(l, x, accum.elem, "accum", true) : x;
-    return tj_cast_to(l, tj_moved(x, tj_reduce(l->b, TJ_MAX, x.value, axes)), accum.elem, "accum", true);
+    return tj_cast_to(l, tj_moved(x, tj_reduce(l->b, TJ_MAX, x.value, axes)), accum.elem, "accum",
+                      true);
 }
 
 static tj_signal lower_to_fixed(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
     /* QKeras's activation types act only through the configuration. */
-    bool is_qkeras = tj_same_key(l->layer.class_name, "QActivation") || tj_same_key(l->layer.class_name, "Activation");
+    bool is_qkeras = tj_same_key(l->layer.class_name, "QActivation")
+                     || tj_same_key(l->layer.class_name, "Activation");
     if (is_qkeras && tj_note(node, "class") && !tj_hls4ml_is_auto(&l->config, &l->layer, "result"))
         return *in[0];
     l->inferred = (tj_hw_type){TJ_PLAIN, tj_attr_of(node, "type")->elem};
@@ -153,14 +164,16 @@ static tj_value *thresholds_body(tj_builder *b, const tj_node *node)
 
 const tj_op tj_op_thresholds = {
     .name = "thresholds",
-    .summary = "With one threshold, -1 below it and else 1. With two, 1 above the second, -1 up to the first, and else 0.",
+    .summary = "With one threshold, -1 below it and else 1. With two, 1 above the second, -1 up to "
+               "the first, and else 0.",
     .input_count = 2,
     .optional_inputs = 1,
     .traits = TJ_ELEMENTWISE,
     .body = thresholds_body,
 };
 
-tj_value *tj_hls4ml_thresholds(tj_builder *b, const tj_node *activation, tj_value *x, tj_value *scale, tj_value *shift)
+tj_value *tj_hls4ml_thresholds(tj_builder *b, const tj_node *activation, tj_value *x,
+                               tj_value *scale, tj_value *shift)
 {
     tj_value *middle = tj_div(b, tj_map(b, TJ_NEG, shift), scale);
     if (activation->op == &tj_op_to_binary)
@@ -185,10 +198,10 @@ static tj_signal lower_thresholds(tj_lowering *l, const tj_node *node, tj_signal
     tj_signal x = *in[THRESHOLD_X], low = threshold(l, in, THRESHOLD_LOW);
     l->inferred = (tj_hw_type){TJ_XNOR, tj_fixed_type(1, 0, true)};
     if (node->input_count == THRESHOLD_HIGH)
-        return tj_sign_of(l, tj_compare(l, TJ_LESS, x, low));
+        return tj_sign_of(l, tj_test(l, TJ_LESS, x, low));
     l->inferred = (tj_hw_type){TJ_WHOLE, tj_fixed_type(2, 0, false)};
-    tj_value *is_up = tj_compare(l, TJ_LESS, threshold(l, in, THRESHOLD_HIGH), x);
-    tj_value *is_down = tj_compare(l, TJ_LESS_EQUAL, x, low);
+    tj_value *is_up = tj_test(l, TJ_LESS, threshold(l, in, THRESHOLD_HIGH), x);
+    tj_value *is_down = tj_test(l, TJ_LESS_EQUAL, x, low);
     return tj_trit_of(l, is_up, tj_map2(l->b, TJ_AND, is_down, tj_map(l->b, TJ_NOT, is_up)));
 }
 
@@ -202,11 +215,13 @@ tj_rule tj_hls4ml_rule(const tj_node *node)
         return lower_product;
     if (op == &tj_op_max_pool || op == &tj_op_avg_pool)
         return lower_pool;
-    if (op == &tj_op_mean || (op == &tj_op_reduce && (tj_fn_of(node) == TJ_ADD || tj_fn_of(node) == TJ_MAX)))
+    if (op == &tj_op_mean
+        || (op == &tj_op_reduce && (tj_fn_of(node) == TJ_ADD || tj_fn_of(node) == TJ_MAX)))
         return lower_reduction;
     if (op == &tj_op_softmax)
         return tj_hls4ml_softmax;
     if (op == &tj_op_to_fixed || op == &tj_op_thresholds)
         return op == &tj_op_to_fixed ? lower_to_fixed : lower_thresholds;
-    return tj_hls4ml_recurrent_rule(node) ? tj_hls4ml_recurrent_rule(node) : tj_hls4ml_activation_rule(node);
+    return tj_hls4ml_recurrent_rule(node) ? tj_hls4ml_recurrent_rule(node)
+                                          : tj_hls4ml_activation_rule(node);
 }

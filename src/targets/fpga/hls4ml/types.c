@@ -39,7 +39,8 @@ tj_hw_type tj_hls4ml_type_or(const tj_lowering *l, const char *role, tj_elem inf
         return tj_hls4ml_type(l, role);
     tj_hw_type most = model_type(&l->config, "maximum");
     if (tj_is_stated(most)) {
-        inferred.width = (uint8_t)tj_min(inferred.width ? inferred.width : UINT8_MAX, most.elem.width);
+        inferred.width =
+            (uint8_t)tj_min(inferred.width ? inferred.width : UINT8_MAX, most.elem.width);
         inferred.integer = (int16_t)tj_min(inferred.integer, most.elem.integer);
     }
     return (tj_hw_type){TJ_PLAIN, inferred};
@@ -72,6 +73,7 @@ void tj_round_as_printed(tj_numbers_in *numbers, tj_elem type)
 {
     char text[512];
     for (double *x = numbers->at; x < numbers->at + numbers->count; x++)
-        if (snprintf(text, sizeof text, "%.*f", (int)tj_max(tj_fraction_bits(type), 0), *x) < (int)sizeof text)
+        if (snprintf(text, sizeof text, "%.*f", (int)tj_max(tj_fraction_bits(type), 0), *x)
+            < (int)sizeof text)
             *x = strtod(text, NULL);
 }

@@ -19,30 +19,34 @@ static tj_value *is_set(tj_lowering *l, tj_signal x)
     if (maker->op == &tj_op_map[TJ_SELECT] && tj_is_scalar(maker->in[1], &yes) && yes != 0
         && tj_is_scalar(maker->in[2], &no) && no == 0)
         return maker->in[0];
-    return tj_map(l->b, TJ_NOT, tj_compare(l, TJ_EQUAL, x, tj_exactly(l, 0)));
+    return tj_map(l->b, TJ_NOT, tj_test(l, TJ_EQUAL, x, tj_exactly(l, 0)));
 }
 
 static bool only_feeds_softmax(const tj_value *value)
 {
     while (value->use_count == 1) {
         const tj_node *user = value->uses->node;
-        if (user->op != &tj_op_map[TJ_ADD] && user->op != &tj_op_map[TJ_SELECT] && !tj_read_of(user))
+        if (user->op != &tj_op_map[TJ_ADD] && user->op != &tj_op_map[TJ_SELECT]
+            && !tj_read_of(user))
             return user->op == &tj_op_softmax;
         value = user->out;
     }
     return false;
 }
 
-static const char *constant_role(const tj_lowering *l, const tj_node *node, const tj_value *constant)
+static const char *constant_role(const tj_lowering *l, const tj_node *node,
+                                 const tj_value *constant)
 {
     if (tj_is_kind(&l->layer, "Activation HardActivation ParametrizedActivation PReLU Softmax"))
-        return tj_is_kind(&l->layer, "HardActivation") ? (tj_fn_of(node) == TJ_MUL ? "slope" : "shift")
-                                                       : "param";
+        return tj_is_kind(&l->layer, "HardActivation")
+                   ? (tj_fn_of(node) == TJ_MUL ? "slope" : "shift")
+                   : "param";
     if (tj_equals(tj_count(constant), 1) && !tj_is_kind(&l->layer, "BatchNormalization"))
         return "factor"; /* part of a formula, which no blanket type is meant for */
     if (tj_fn_of(node) != TJ_MUL)
         return l->is_in_loop ? "recurrent_bias" : "bias";
-    return tj_is_kind(&l->layer, "BatchNormalization LayerNormalization Merge") ? "scale" : "weight";
+    return tj_is_kind(&l->layer, "BatchNormalization LayerNormalization Merge") ? "scale"
+                                                                                : "weight";
 }
 
 /* An operand that meets `other`. Where a constant's size beyond the other's range makes no
@@ -53,7 +57,7 @@ static tj_signal operand_beside(tj_lowering *l, tj_signal **in, int operand, con
     const tj_value *constant = in[operand]->constant;
     tj_fn fn = tj_fn_of(node);
     if (!constant || !tj_is_float(constant->type.elem))
-        return tj_operand(l, in, operand, NULL);
+        return tj_signal_of(l, in, operand, NULL);
     tj_numbers_in numbers = tj_numbers_of(l->b, constant);
     bool is_mask = (fn == TJ_ADD || fn == TJ_SELECT) && only_feeds_softmax(node->out);
     double size = other->constant ? 0x1p20 : fmax(-other->low, other->high);
@@ -91,7 +95,7 @@ static tj_signal lower_division(tj_lowering *l, const tj_node *node, tj_signal *
     } else {
         inverse = tj_tabulate(l, tj_ready(l, in[1], "divisor"),
                               (tj_curve){&tj_op_map[TJ_POW], .other = -1}, "table");
-        x = tj_operand(l, in, 0, "factor");
+        x = tj_signal_of(l, in, 0, "factor");
     }
     (void)node;
     return tj_combine(l, TJ_MUL, x, inverse);
@@ -114,14 +118,14 @@ static tj_signal lower_comparison(tj_lowering *l, const tj_node *node, tj_signal
     tj_signal x = in[0]->constant ? threshold_for(l, in[0]->constant, in[1]) : *in[0];
     tj_signal y = in[1]->constant ? threshold_for(l, in[1]->constant, in[0]) : *in[1];
     if (tj_fn_of(node) == TJ_XOR)
-        return flag(l, tj_map(l->b, TJ_NOT, tj_compare(l, TJ_EQUAL, x, y)));
-    return flag(l, tj_compare(l, tj_fn_of(node), x, y));
+        return flag(l, tj_map(l->b, TJ_NOT, tj_test(l, TJ_EQUAL, x, y)));
+    return flag(l, tj_test(l, tj_fn_of(node), x, y));
 }
 
 static tj_signal lower_select(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
     (void)node;
-    tj_value *condition = is_set(l, tj_operand(l, in, 0, NULL));
+    tj_value *condition = is_set(l, tj_signal_of(l, in, 0, NULL));
     tj_signal x = operand_beside(l, in, 1, in[2]), y = operand_beside(l, in, 2, in[1]);
     return tj_choose(l, condition, x, y);
 }
@@ -152,8 +156,8 @@ static tj_signal lower_unary(tj_lowering *l, const tj_node *node, tj_signal **in
     case TJ_FLOOR: return tj_rounded(l, x, 0, TJ_ROUND_DOWN);
     case TJ_CEIL: return negated(l, tj_rounded(l, negated(l, x), 0, TJ_ROUND_DOWN));
     case TJ_ROUND: return tj_rounded(l, x, 0, TJ_ROUND_HALF_EVEN);
-    case TJ_NOT: return flag(l, tj_compare(l, TJ_EQUAL, x, tj_exactly(l, 0)));
-    case TJ_IS_NAN: return flag(l, tj_compare(l, TJ_LESS, x, x));
+    case TJ_NOT: return flag(l, tj_test(l, TJ_EQUAL, x, tj_exactly(l, 0)));
+    case TJ_IS_NAN: return flag(l, tj_test(l, TJ_LESS, x, x));
     case TJ_CAST: return lower_cast(l, x, node->out->type.elem);
     default: break;
     }

@@ -8,9 +8,9 @@ enum { FILL_BITS = 16 };
 
 static tj_value *same_operator(tj_lowering *l, const tj_node *node, tj_value **operands)
 {
-    return tj_apply(l->b, node->op,
-                    (tj_args){operands, node->input_count, tj_attrs_for_one(l->b, node),
-                              node->op->attr_count});
+    return tj_apply(
+        l->b, node->op,
+        (tj_args){operands, node->input_count, tj_attrs_for_one(l->b, node), node->op->attr_count});
 }
 
 /* A type that holds the padding too. An infinite one stands for the extreme of the type. */
@@ -53,7 +53,7 @@ static tj_signal position_in(tj_lowering *l, tj_signal at, int64_t size)
 {
     at = tj_rounded(l, at, 0, TJ_ROUND_TO_ZERO);
     if (at.low < 0) {
-        tj_value *is_negative = tj_compare(l, TJ_LESS, at, tj_exactly(l, 0));
+        tj_value *is_negative = tj_test(l, TJ_LESS, at, tj_exactly(l, 0));
         at = tj_choose(l, is_negative, tj_combine(l, TJ_ADD, at, tj_exactly(l, (double)size)), at);
     }
     if (at.low >= 0 && at.high < (double)size)
@@ -68,7 +68,7 @@ static tj_signal position_in(tj_lowering *l, tj_signal at, int64_t size)
 static tj_signal lower_gather(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
     int axis = tj_attr_axis(node, "axis");
-    tj_signal x = tj_operand(l, in, 0, "embeddings");
+    tj_signal x = tj_signal_of(l, in, 0, "embeddings");
     tj_signal at = position_in(l, *in[1], tj_dim(node->in[0], axis)->number);
     if (in[0]->constant && axis == 0)
         return tj_look_up(l, x, at);
@@ -84,7 +84,7 @@ static tj_signal lower_concat(tj_lowering *l, const tj_node *node, tj_signal **i
     tj_signal *parts = TJ_NEW(l->b->arena, tj_signal, node->input_count);
     tj_value **operands = TJ_NEW(l->b->arena, tj_value *, node->input_count);
     for (int i = 0; i < node->input_count; i++)
-        parts[i] = tj_operand(l, in, i, "weight");
+        parts[i] = tj_signal_of(l, in, i, "weight");
     tj_unify(l, parts, node->input_count);
     tj_signal all = parts[0];
     for (int i = 0; i < node->input_count; i++) {
@@ -106,5 +106,6 @@ tj_rule tj_movement_rule(const tj_node *node)
     bool has_fixed_positions = node->input_count > 0;
     for (int i = 1; i < node->input_count; i++)
         has_fixed_positions &= node->in[i]->blob != NULL;
-    return has_fixed_positions && (tj_read_of(node) || node->op == &tj_op_gather) ? lower_read : NULL;
+    return has_fixed_positions && (tj_read_of(node) || node->op == &tj_op_gather) ? lower_read
+                                                                                  : NULL;
 }

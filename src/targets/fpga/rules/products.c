@@ -113,8 +113,8 @@ tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const
     bool is_conv = l->node->op == &tj_op_conv;
     x = is_conv && is_padded(l->node) ? with_zero(x) : x;
     int64_t columns = tj_dim(w.value, -1)->number, terms = tj_count(w.value)->number / columns;
-    int64_t pixels = is_conv ? tj_count(l->node->out)->number / columns
-                             : tj_count(x.value)->number / terms;
+    int64_t pixels =
+        is_conv ? tj_count(l->node->out)->number / columns : tj_count(x.value)->number / terms;
     range total, partial;
     bound_products(b->arena, &x, &w, bias, &total, &partial);
     int fraction = tj_fraction_of(&x) + tj_fraction_of(&w);
@@ -129,7 +129,8 @@ tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const
     for (int i = 0; is_conv && i < l->node->op->attr_count; i++)
         TJ_PUSH(b->arena, attrs, windows[i]);
     TJ_PUSH(b->arena, attrs, TJ_TYPE("accum", type));
-    TJ_PUSH(b->arena, attrs, TJ_INT("interleave", takes_turns && order_matters(type) ? s.reuse : 1));
+    TJ_PUSH(b->arena, attrs,
+            TJ_INT("interleave", takes_turns && order_matters(type) ? s.reuse : 1));
     tj_value *operands[] = {x.value, w.value, bias ? bias->value : NULL};
     tj_node *sum = tj_make(b, is_conv ? &tj_op_fixed_conv : &tj_op_fixed_dense,
                            (tj_args){operands, bias ? 3 : 2, attrs.at, attrs.count});
@@ -145,9 +146,10 @@ tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const
 static tj_signal lower_product(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
     tj_signal x = tj_ready(l, in[TJ_DENSE_X], "input");
-    tj_signal w = tj_operand(l, in, TJ_DENSE_W, l->is_in_loop ? "recurrent_weight" : "weight"), bias;
+    tj_signal w = tj_signal_of(l, in, TJ_DENSE_W, l->is_in_loop ? "recurrent_weight" : "weight"),
+              bias;
     if (node->input_count > TJ_DENSE_B) {
-        bias = tj_operand(l, in, TJ_DENSE_B, l->is_in_loop ? "recurrent_bias" : "bias");
+        bias = tj_signal_of(l, in, TJ_DENSE_B, l->is_in_loop ? "recurrent_bias" : "bias");
         if (tj_rank(bias.value) != 1)
             bias.value = tj_reshape(l->b, bias.value, TJ_DIMS(tj_count(bias.value)));
     }
@@ -160,7 +162,8 @@ static tj_signal sum_of_terms(tj_lowering *l, tj_signal x, int64_t terms, tj_hw_
 {
     range total = {x.low * (double)terms, x.high * (double)terms};
     range partial = {fmin(total.low, 0), fmax(total.high, 0)};
-    TJ_PUSH(l->b->arena, attrs, TJ_TYPE("accum", accumulator(l, accum, partial, tj_fraction_of(&x))));
+    TJ_PUSH(l->b->arena, attrs,
+            TJ_TYPE("accum", accumulator(l, accum, partial, tj_fraction_of(&x))));
     tj_value *sum = TJ_APPLY(l->b, op, TJ_IN(x.value), attrs.at, attrs.count);
     tj_signal y = accumulated(l, sum, tj_is_stated(accum) ? partial : total, tj_fraction_of(&x),
                               terms, accum);
@@ -215,8 +218,10 @@ tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, boo
         hangs_over |= end > 0 || entry(node, "before", i, 0);
     }
     tj_attrs attrs = {0};
-    for (const char *const *name = TJ_NAMES("window", "strides", "dilations", "before"); *name; name++)
-        TJ_PUSH(b->arena, attrs, TJ_LIST(*name, tj_dims_for_one(b->exprs, tj_attr_dims(node, *name))));
+    for (const char *const *name = TJ_NAMES("window", "strides", "dilations", "before"); *name;
+         name++)
+        TJ_PUSH(b->arena, attrs,
+                TJ_LIST(*name, tj_dims_for_one(b->exprs, tj_attr_dims(node, *name))));
     TJ_PUSH(b->arena, attrs, TJ_LIST("after", after));
     TJ_PUSH(b->arena, attrs, TJ_TEXT("fn", tj_op_map[fn].name));
     TJ_PUSH(b->arena, attrs, TJ_INT("tree", as_tree));
@@ -226,13 +231,15 @@ tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, boo
         y = sum_of_terms(l, hangs_over ? with_zero(x) : x, terms, accum, &tj_op_fixed_pool, attrs);
     } else {
         TJ_PUSH(b->arena, attrs, TJ_FLOAT("fill", hangs_over ? x.low : 0));
-        TJ_PUSH(b->arena, attrs, TJ_TYPE("accum", tj_is_stated(accum) ? accum.elem : x.value->type.elem));
+        TJ_PUSH(b->arena, attrs,
+                TJ_TYPE("accum", tj_is_stated(accum) ? accum.elem : x.value->type.elem));
         tj_value *largest = TJ_APPLY(b, &tj_op_fixed_pool, TJ_IN(x.value), attrs.at, attrs.count);
         y = tj_is_stated(accum) ? tj_bounded(l, largest, x.low, x.high, "accum", true)
                                 : tj_moved(x, largest);
     }
     if (!b->status)
-        tj_annotate(y.value->node, TJ_TEXT("windows", tj_config_choice(&l->config, &l->layer, "ConvImplementation")));
+        tj_annotate(y.value->node, TJ_TEXT("windows", tj_config_choice(&l->config, &l->layer,
+                                                                       "ConvImplementation")));
     return y;
 }
 
@@ -265,7 +272,8 @@ tj_numbers_in tj_averaged_counts(tj_lowering *l)
     for (int64_t i = 0; i < count; i++) {
         counts.at[i] = 1;
         for (int64_t axis = shape.count - 2, rest = i; axis > 0; rest /= shape.at[axis--]->number)
-            counts.at[i] *= (double)taps_counted(node, (int)axis - 1, rest % shape.at[axis]->number);
+            counts.at[i] *=
+                (double)taps_counted(node, (int)axis - 1, rest % shape.at[axis]->number);
         are_equal &= counts.at[i] == counts.at[0];
     }
     return are_equal ? counts : (tj_numbers_in){counts.at, count, shape};

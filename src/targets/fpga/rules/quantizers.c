@@ -28,7 +28,7 @@ tj_signal tj_sign_of(tj_lowering *l, tj_value *is_negative)
 static tj_signal lower_to_binary(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
     (void)node;
-    return tj_sign_of(l, tj_compare(l, TJ_LESS, *in[0], tj_exactly(l, 0)));
+    return tj_sign_of(l, tj_test(l, TJ_LESS, *in[0], tj_exactly(l, 0)));
 }
 
 tj_signal tj_trit_of(tj_lowering *l, tj_value *is_up, tj_value *is_down)
@@ -43,8 +43,8 @@ static tj_signal lower_to_ternary(tj_lowering *l, const tj_node *node, tj_signal
     double step = ldexp(1, -tj_fraction_of(&x));
     double steps = (float)tj_attr_float(node, "threshold") / step;
     double first_up = tj_attr_int(node, "symmetric") ? ceil(steps) : floor(steps) + 1;
-    tj_value *is_up = tj_compare(l, TJ_LESS_EQUAL, tj_exactly(l, first_up * step), x);
-    return tj_trit_of(l, is_up, tj_compare(l, TJ_LESS_EQUAL, x, tj_exactly(l, floor(-steps) * step)));
+    tj_value *is_up = tj_test(l, TJ_LESS_EQUAL, tj_exactly(l, first_up * step), x);
+    return tj_trit_of(l, is_up, tj_test(l, TJ_LESS_EQUAL, x, tj_exactly(l, floor(-steps) * step)));
 }
 
 /* The types of to_fixed_each, as numbers of one shape. */
@@ -101,8 +101,9 @@ static void make_facts(tj_lowering *l, const tj_node *node, tj_signal *facts)
         for (int64_t i = 0; i < numbers.count; i++) {
             double span = exp2(types.width.at[i]), step = exp2(types.integer.at[i]) / span;
             double lowest = -span / 2 * types.is_signed.at[i];
-            const double all[] = {1 / step, step, lowest + (is_symmetric && lowest < 0),
-                                  lowest + span - 1, 1 / span, span};
+            const double all[] = {
+                1 / step,          step,     lowest + (is_symmetric && lowest < 0),
+                lowest + span - 1, 1 / span, span};
             numbers.at[i] = types.width.at[i] > 0 ? all[fact] : 0;
         }
         facts[fact] = tj_exact_constant(l, &numbers, NULL);
@@ -115,17 +116,20 @@ static tj_signal lower_to_fixed_each(tj_lowering *l, const tj_node *node, tj_sig
     tj_elem modes = tj_attr_of(node, "type")->elem;
     tj_signal facts[FACT_COUNT];
     make_facts(l, node, facts);
-    tj_signal raw = tj_rounded(l, tj_combine(l, TJ_MUL, *in[0], facts[PER_STEP]), 0, modes.rounding);
+    tj_signal raw =
+        tj_rounded(l, tj_combine(l, TJ_MUL, *in[0], facts[PER_STEP]), 0, modes.rounding);
     tj_signal kept;
     if (modes.overflow == TJ_WRAP) {
-        tj_signal turns = tj_combine(l, TJ_MUL, tj_combine(l, TJ_SUB, raw, facts[LOWEST]), facts[PER_SPAN]);
-        turns = tj_cast_to(l, turns, tj_fixed_type(0, (int)tj_max(tj_fraction_of(&turns), 1), true), NULL, false);
+        tj_signal turns =
+            tj_combine(l, TJ_MUL, tj_combine(l, TJ_SUB, raw, facts[LOWEST]), facts[PER_SPAN]);
+        turns = tj_cast_to(l, turns, tj_fixed_type(0, (int)tj_max(tj_fraction_of(&turns), 1), true),
+                           NULL, false);
         kept = tj_rounded(l, tj_combine(l, TJ_MUL, turns, facts[SPAN]), 0, TJ_ROUND_DOWN);
         kept = tj_combine(l, TJ_ADD, kept, facts[LOWEST]);
     } else {
         kept = tj_combine(l, TJ_MIN, tj_combine(l, TJ_MAX, raw, facts[LOWEST]), facts[HIGHEST]);
         if (modes.overflow == TJ_SATURATE_TO_ZERO) {
-            tj_value *fits = tj_compare(l, TJ_EQUAL, kept, raw);
+            tj_value *fits = tj_test(l, TJ_EQUAL, kept, raw);
             kept = tj_choose(l, fits, kept, tj_exactly(l, 0));
         }
     }

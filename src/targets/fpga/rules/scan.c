@@ -31,7 +31,8 @@ static tj_elem state_type(tj_lowering *l, const loop *o, int state)
         return tj_type_for(knob->low, knob->high, 0);
     if (tj_is_stated(stated))
         return stated.elem;
-    tj_elem type = tj_knob_type(l, knob, knob->low, knob->high, l->is_exact ? knob->fraction : INT8_MAX);
+    tj_elem type =
+        tj_knob_type(l, knob, knob->low, knob->high, l->is_exact ? knob->fraction : INT8_MAX);
     type.overflow = TJ_SATURATE;
     return type;
 }
@@ -64,7 +65,8 @@ static void lower_step(tj_lowering *l, loop *o, tj_builder *inner, bool is_trial
 /* Takes in a step's result, and gives how far that moved the bounds. */
 static double widen(tj_knob *knob, const tj_signal *next, double limit)
 {
-    double low = fmax(fmin(knob->low, next->low), -limit), high = fmin(fmax(knob->high, next->high), limit);
+    double low = fmax(fmin(knob->low, next->low), -limit),
+           high = fmin(fmax(knob->high, next->high), limit);
     double growth = fmax(knob->low - low, high - knob->high);
     knob->low = low;
     knob->high = high;
@@ -78,9 +80,11 @@ static void bound_states(tj_lowering *l, loop *o)
     const tj_lowering saved = *l;
     const tj_attr *known = tj_note(o->node, "state_bound");
     double limit = known ? known->f : LARGEST_STATE;
-    double *growth = TJ_NEW(l->b->arena, double, o->carried), *ratio = TJ_NEW(l->b->arena, double, o->carried);
+    double *growth = TJ_NEW(l->b->arena, double, o->carried),
+           *ratio = TJ_NEW(l->b->arena, double, o->carried);
     for (int i = 0; i < o->carried; i++) {
-        *o->knobs[i] = (tj_knob){.cost = o->knobs[i]->cost, .watch = -1, .seen = -1, .has_bounds = true};
+        *o->knobs[i] =
+            (tj_knob){.cost = o->knobs[i]->cost, .watch = -1, .seen = -1, .has_bounds = true};
         widen(o->knobs[i], &o->operands[i], LARGEST_STATE);
     }
     int64_t done = 0;
@@ -109,13 +113,18 @@ tj_signal tj_lower_scan(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
     tj_builder *b = l->b;
     int count = node->input_count, carried = (int)tj_attr_int(node, "carried");
-    loop o = {node, carried, tj_attr_dims(node, "steps")->at[0]->number,
-              TJ_NEW(b->arena, tj_signal, count), TJ_NEW(b->arena, tj_signal, node->output_count),
-              TJ_NEW(b->arena, tj_knob *, carried), TJ_NEW(b->arena, tj_elem, carried)};
+    loop o = {node,
+              carried,
+              tj_attr_dims(node, "steps")->at[0]->number,
+              TJ_NEW(b->arena, tj_signal, count),
+              TJ_NEW(b->arena, tj_signal, node->output_count),
+              TJ_NEW(b->arena, tj_knob *, carried),
+              TJ_NEW(b->arena, tj_elem, carried)};
     for (int i = 0; i < carried; i++)
         o.knobs[i] = tj_next_knob(l, (double)tj_count(node->in[i])->number * 64);
     for (int i = 0; i < count; i++)
-        o.operands[i] = in[i]->constant ? tj_operand(l, in, i, "state") : tj_ready(l, in[i], "projection");
+        o.operands[i] =
+            in[i]->constant ? tj_signal_of(l, in, i, "state") : tj_ready(l, in[i], "projection");
     if (carried && !o.knobs[0]->has_bounds && !b->status)
         bound_states(l, &o);
     if (b->status)
@@ -141,10 +150,13 @@ tj_signal tj_lower_scan(tj_lowering *l, const tj_node *node, tj_signal **in)
     tj_graph *region = tj_end_region(b, &inner, results, node->output_count);
     tj_value **operands = TJ_NEW(b->arena, tj_value *, count);
     for (int i = 0; i < count; i++)
-        operands[i] = (i < carried ? tj_cast_to(l, o.operands[i], o.types[i], NULL, true) : o.operands[i]).value;
-    tj_apply_all(b, node->op,
-                 (tj_args){operands, count, tj_attrs_for_one(b, node), node->op->attr_count, &region},
-                 results, node->output_count);
+        operands[i] =
+            (i < carried ? tj_cast_to(l, o.operands[i], o.types[i], NULL, true) : o.operands[i])
+                .value;
+    tj_apply_all(
+        b, node->op,
+        (tj_args){operands, count, tj_attrs_for_one(b, node), node->op->attr_count, &region},
+        results, node->output_count);
     for (int i = 1; i < node->output_count; i++)
         TJ_PUSH(b->arena, l->also, tj_moved(o.results[i], results[i]));
     return tj_moved(o.results[0], results[0]);

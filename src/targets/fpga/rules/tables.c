@@ -10,12 +10,14 @@
 
 enum {
     LARGEST_TABLE = 1 << 16,
-    COARSER_STEPS = 3,   /* a table's step starts this many bits coarser than its entries */
-    WIDEST_EVEN = 64,    /* the longest domain that is cut into equal steps */
-    MOST_LEADING = 10,   /* bits of a float-like index */
+    COARSER_STEPS = 3, /* a table's step starts this many bits coarser than its entries */
+    WIDEST_EVEN = 64,  /* the longest domain that is cut into equal steps */
+    MOST_LEADING = 10, /* bits of a float-like index */
     EXACT_ENTRY_BITS = 26,
     ENTRY_BITS = 56,
-    FIRST_OCTAVE = -4, OCTAVES = 48, PROBES_PER_OCTAVE = 4,
+    FIRST_OCTAVE = -4,
+    OCTAVES = 48,
+    PROBES_PER_OCTAVE = 4,
 };
 static const double FAR = 1024;
 
@@ -32,8 +34,9 @@ static double *values_at(tj_builder *outer, function f, const double *points, in
     tj_value *operands[] = {x, x};
     operands[!f.curve.is_second] = tj_like(&b, x, f.curve.other);
     const tj_op *op = f.curve.op;
-    tj_node *node = tj_make(&b, op, (tj_args){operands, op->input_count, f.curve.attrs,
-                                              f.curve.attrs ? op->attr_count : 0});
+    tj_node *node = tj_make(
+        &b, op,
+        (tj_args){operands, op->input_count, f.curve.attrs, f.curve.attrs ? op->attr_count : 0});
     tj_tensor result;
     tj_status status = node ? tj_interpret_constants(node, &result) : b.status;
     outer->status = outer->status ? outer->status : status;
@@ -106,7 +109,8 @@ static tj_signal even_index(tj_lowering *l, tj_signal x, int fraction, int64_t m
                             tj_numbers_in *points)
 {
     fraction = (int)tj_min(fraction, tj_fraction_of(&x));
-    while (floor(ldexp(x.high, fraction) + 0.5) - floor(ldexp(x.low, fraction) + 0.5) > (double)most)
+    while (floor(ldexp(x.high, fraction) + 0.5) - floor(ldexp(x.low, fraction) + 0.5)
+           > (double)most)
         fraction--;
     tj_signal steps = tj_shifted(l, tj_rounded(l, x, fraction, TJ_ROUND_HALF_UP), fraction);
     /* One point too many goes, at the end that is farther out. */
@@ -125,7 +129,7 @@ static tj_signal floating_index(tj_lowering *l, tj_signal x, int leading, int64_
 {
     int fraction = tj_fraction_of(&x), sides = x.low < 0 ? 2 : 1;
     tj_signal zero = tj_exactly(l, 0);
-    tj_value *is_negative = sides > 1 ? tj_compare(l, TJ_LESS, x, zero) : NULL;
+    tj_value *is_negative = sides > 1 ? tj_test(l, TJ_LESS, x, zero) : NULL;
     tj_signal size = is_negative ? tj_choose(l, is_negative, tj_combine(l, TJ_SUB, zero, x), x) : x;
     size = tj_shifted(l, tj_ranged(l, size.value, 0, fmax(-x.low, x.high), false), fraction);
     int bits = tj_magnitude(size.high);
@@ -135,7 +139,7 @@ static tj_signal floating_index(tj_lowering *l, tj_signal x, int leading, int64_
     tj_signal index = zero;
     for (int shift = 1 << tj_ceil_log2(shifts + 1) >> 1; shift; shift /= 2) {
         double bound = ldexp(1, leading + shift);
-        tj_value *is_small = tj_compare(l, TJ_LESS, size, tj_exactly(l, bound));
+        tj_value *is_small = tj_test(l, TJ_LESS, size, tj_exactly(l, bound));
         tj_signal lower = tj_rounded(l, tj_shifted(l, size, -shift), 0, TJ_ROUND_DOWN);
         size = tj_ranged(l, tj_choose(l, is_small, size, lower).value, 0,
                          fmax(bound - 1, lower.high), false);
@@ -147,12 +151,15 @@ static tj_signal floating_index(tj_lowering *l, tj_signal x, int leading, int64_
     *points = new_points(l->b, per_side * sides);
     for (int64_t i = 0; i < points->count; i++) {
         int shift = (int)tj_max((i % per_side >> leading) - 1, 0);
-        double middle = ldexp((double)(i % per_side - ((int64_t)shift << leading)) + 0.5, shift) - 0.5;
-        points->at[i] = fmin(fmax(ldexp(i < per_side ? middle : -middle, -fraction), x.low), x.high);
+        double middle =
+            ldexp((double)(i % per_side - ((int64_t)shift << leading)) + 0.5, shift) - 0.5;
+        points->at[i] =
+            fmin(fmax(ldexp(i < per_side ? middle : -middle, -fraction), x.low), x.high);
     }
     if (!is_negative)
         return index;
-    return tj_combine(l, TJ_ADD, index, tj_choose(l, is_negative, tj_exactly(l, (double)per_side), zero));
+    return tj_combine(l, TJ_ADD, index,
+                      tj_choose(l, is_negative, tj_exactly(l, (double)per_side), zero));
 }
 
 static bool has_pole(tj_curve curve, tj_signal x)
@@ -177,7 +184,9 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
     }
     int64_t most = tj_config_number(&l->config, &l->layer, "TableSize", 0);
     step = most ? EXACT_ENTRY_BITS : step;
-    most = most ? tj_max(most, 2) : l->feeds_quantizer ? LARGEST_TABLE : 1 << (l->knobs->effort * 2 / 3 + 1);
+    most = most                 ? tj_max(most, 2)
+           : l->feeds_quantizer ? LARGEST_TABLE
+                                : 1 << (l->knobs->effort * 2 / 3 + 1);
 
     tj_hw_type stated = tj_stated(l, role);
     double error = ldexp(0.5, -(tj_is_stated(stated) ? tj_fraction_bits(stated.elem) : fraction));
@@ -187,7 +196,8 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
     tj_numbers_in points;
     bool is_periodic = curve.op == &tj_op_map[TJ_SIN] || curve.op == &tj_op_map[TJ_COS];
     if (has_pole(curve, inside) || (high - low > WIDEST_EVEN && !is_periodic))
-        index = floating_index(l, inside, (int)tj_max(tj_min(step, MOST_LEADING), 1), most, &points);
+        index =
+            floating_index(l, inside, (int)tj_max(tj_min(step, MOST_LEADING), 1), most, &points);
     else
         index = even_index(l, inside, step, most, &points);
     tj_signal y = tj_look_up(l, make_table(l, f, points, fraction, role), index);
@@ -205,7 +215,7 @@ static tj_signal lower_curve(tj_lowering *l, const tj_node *node, tj_signal **in
     tj_curve curve = {node->op, node->attrs, .is_second = in[0]->constant != NULL};
     if (node->input_count > 1)
         tj_is_scalar(in[!curve.is_second]->constant, &curve.other);
-    
+
     tj_signal y = tj_tabulate(l, tj_ready(l, in[curve.is_second], "input"), curve, "table");
     tj_dims shape = tj_repeated(l->b, 1, tj_rank(node->out) - tj_rank(y.value));
     for (int i = 0; i < tj_rank(y.value); i++)
@@ -215,9 +225,9 @@ static tj_signal lower_curve(tj_lowering *l, const tj_node *node, tj_signal **in
 
 tj_rule tj_table_rule(const tj_node *node)
 {
-    static const tj_op *const smooth[] = {&tj_op_sigmoid,  &tj_op_silu, &tj_op_gelu,
+    static const tj_op *const smooth[] = {&tj_op_sigmoid,  &tj_op_silu,     &tj_op_gelu,
                                           &tj_op_softplus, &tj_op_softsign, &tj_op_mish,
-                                          &tj_op_elu,      &tj_op_celu, &tj_op_selu};
+                                          &tj_op_elu,      &tj_op_celu,     &tj_op_selu};
     for (int i = 0; i < TJ_COUNT(smooth); i++)
         if (node->op == smooth[i])
             return lower_curve;
@@ -226,6 +236,8 @@ tj_rule tj_table_rule(const tj_node *node)
     tj_fn fn = tj_fn_of(node);
     double number;
     if (fn == TJ_POW)
-        return tj_is_scalar(node->in[0], &number) || tj_is_scalar(node->in[1], &number) ? lower_curve : NULL;
+        return tj_is_scalar(node->in[0], &number) || tj_is_scalar(node->in[1], &number)
+                   ? lower_curve
+                   : NULL;
     return fn >= TJ_SQRT && fn <= TJ_ATANH ? lower_curve : NULL;
 }
