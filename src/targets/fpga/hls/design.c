@@ -83,9 +83,14 @@ static bool may_be_macro(const char *name)
 static const char *as_identifier(tj_arena *arena, const char *text)
 {
     char *name = tj_format(arena, "%.60s", text);
-    for (char *c = name; *c; c++)
-        *c = isalnum((unsigned char)*c) ? *c : '_';
-    return tj_hls_is_free_word(name) && !may_be_macro(name) ? name : tj_format(arena, "n_%s", name);
+    char *end = name;
+    for (const char *c = name; *c; c++) /* C++ reserves names with two underscores in a row */
+        if (isalnum((unsigned char)*c) || (end > name && end[-1] != '_'))
+            *end++ = isalnum((unsigned char)*c) ? *c : '_';
+    end[end > name && end[-1] == '_' ? -1 : 0] = 0;
+    if (tj_hls_is_free_word(name) && !may_be_macro(name))
+        return name;
+    return *name ? tj_format(arena, "n_%s", name) : "unnamed";
 }
 
 /* Takes the first of stem, stem_1, ..., each with the suffix, that is new or has this meaning. */
@@ -188,4 +193,11 @@ const char *tj_hls_parameter(const tj_hls_design *design, const tj_hls_signal *s
     return tj_format(design->arena, "%s<%s> &%s",
                      design->options.backend == TJ_HLS_CATAPULT ? "ac_channel" : "hls::stream",
                      signal->type, name);
+}
+
+const char *tj_hls_parameter_list(tj_arena *arena, const tj_strings *parameters)
+{
+    const char *line = tj_join(arena, parameters, ", ");
+    return strlen(line) < 70 ? line
+                             : tj_format(arena, "\n    %s", tj_join(arena, parameters, ",\n    "));
 }

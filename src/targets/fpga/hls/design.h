@@ -66,6 +66,7 @@ bool tj_hls_fits_double(int64_t raw);
 /* As a parameter of a function. */
 const char *tj_hls_parameter(const tj_hls_design *design, const tj_hls_signal *signal,
                              const char *name);
+const char *tj_hls_parameter_list(tj_arena *arena, const tj_strings *parameters);
 
 typedef struct {
     const char *role;

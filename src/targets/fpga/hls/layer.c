@@ -161,7 +161,7 @@ const char *tj_hls_write_layer(tj_hls_layer *layer, const tj_hls_signal *inputs,
              tj_quoted(arena, layer->kind));
     tj_print(text, "%svoid %s(%s)\n{\n",
              design->options.is_stream ? "#pragma hls_design block\n" : "", name,
-             tj_join(arena, &s.parameters, ", "));
+             tj_hls_parameter_list(arena, &s.parameters));
     if (!design->options.is_stream && !layer->takes_turns && !layer->loops)
         tj_print(text, "    #pragma HLS PIPELINE II=%" PRId64 "\n", layer->interval);
     tj_print(text, "%s}\n\n", tj_string(&layer->code));

@@ -88,7 +88,11 @@ void tj_hls_extend(tj_hls_layer *layer, tj_dims *index, const tj_dims *shape, in
 
 const char *tj_hls_expr(const tj_hls_layer *layer, tj_expr e)
 {
-    const char *code = tj_c_expr(e, layer->axis_names);
+    char *code = tj_format(layer->arena, "%s", tj_c_expr(e, layer->axis_names));
+    for (char *at; (at = strstr(code, "+ -"));) { /* as people write it */
+        *at = '-';
+        memmove(at + 2, at + 3, strlen(at + 3) + 1);
+    }
     bool is_bracketed = e->kind == TJ_EXPR_SUM && !tj_is_number(e);
     return is_bracketed ? tj_format(layer->arena, "%.*s", (int)strlen(code) - 2, code + 1) : code;
 }

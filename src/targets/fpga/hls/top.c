@@ -138,7 +138,9 @@ static void write_clone(netlist *n, wire *from, wire *const *copies, int count)
     const char *name =
         tj_hls_name(design, tj_format(n->arena, "%s_%s", count ? "clone" : "drain", in->name));
     tj_hls_layer body = {.design = design, .arena = n->arena, .code = {n->arena}, .indent = 1};
-    tj_text parameters = {.arena = n->arena}, arguments = {.arena = n->arena};
+    tj_text arguments = {.arena = n->arena};
+    tj_strings parameters = {0};
+    TJ_PUSH(n->arena, parameters, tj_hls_parameter(design, in, "in"));
     tj_hls_depth outside = tj_hls_here(&body);
     const char *i = tj_hls_expr(&body, in->lanes ? tj_hls_loop(&body, in->count / in->lanes, 1)
                                                  : tj_hls_loop(&body, in->count, TJ_HLS_UNROLLED));
@@ -146,7 +148,7 @@ static void write_clone(netlist *n, wire *from, wire *const *copies, int count)
         tj_hls_line(&body, "const %s packet = in.read();", in->type);
     for (int k = 0; k < count; k++) {
         const char *out = tj_format(n->arena, "out%d", k);
-        tj_print(&parameters, ", %s", tj_hls_parameter(design, &copies[k]->signal, out));
+        TJ_PUSH(n->arena, parameters, tj_hls_parameter(design, &copies[k]->signal, out));
         tj_print(&arguments, ", %s", copies[k]->signal.name);
         if (in->lanes)
             tj_hls_line(&body, "%s.write(packet);", out);
@@ -154,9 +156,9 @@ static void write_clone(netlist *n, wire *from, wire *const *copies, int count)
             tj_hls_line(&body, "%s[%s] = in[%s];", out, i, i);
     }
     tj_hls_back_to(&body, outside);
-    tj_print(&design->functions, "%svoid %s(%s%s)\n{\n%s}\n\n",
+    tj_print(&design->functions, "%svoid %s(%s)\n{\n%s}\n\n",
              in->lanes ? "#pragma hls_design block\n" : "", name,
-             tj_hls_parameter(design, in, "in"), tj_string(&parameters), tj_string(&body.code));
+             tj_hls_parameter_list(n->arena, &parameters), tj_string(&body.code));
     add_process(n, tj_format(n->arena, "%s(%s%s);", name, in->name, tj_string(&arguments)), &from,
                 1, copies, count);
 }
@@ -363,7 +365,7 @@ static void write_function(netlist *n)
     list_ports(n, &design->inputs, &data, &parameters);
     list_ports(n, &design->outputs, &data, &parameters);
     list_ports(n, &design->weight_ports, &weights, &parameters);
-    const char *ports = tj_join(n->arena, &parameters, ", ");
+    const char *ports = tj_hls_parameter_list(n->arena, &parameters);
     design->declaration = tj_format(n->arena, "void %s(%s);", options->name, ports);
     bool flows = options->is_stream || options->style == TJ_HLS_DATAFLOW
                  || (options->style == TJ_HLS_AUTO && n->needs_dataflow);
