@@ -30,7 +30,7 @@ static tj_status settle(py_session *s, tj_status status)
 tj_status py_make_layers(py_request *r)
 {
     py_session *s = r->session;
-    TJ_TRY(settle(s, tj_design_layers(s->compiler, s->layers)));
+    TJ_TRY(s->design ? TJ_OK : settle(s, tj_design_layers(s->compiler, s->layers)));
     s->layers_history = s->module->history.count;
     return TJ_OK;
 }
@@ -38,6 +38,8 @@ tj_status py_make_layers(py_request *r)
 tj_status py_make_design(py_request *r)
 {
     py_session *s = r->session;
+    if (s->design)
+        return settle(s, check_edits(s->design));
     TJ_TRY(settle(s, check_edits(s->layers)));
     tj_builder b = tj_builder_for(s->layers);
     tj_graph *copy = tj_graph_copy(&b, s->layers);
@@ -48,17 +50,10 @@ tj_status py_make_design(py_request *r)
         for (int k = 0; k < input->notes.count; k++)
             tj_annotate(copy->inputs.at[i]->node, input->notes.at[k]);
     }
-    s->design = NULL;
     s->module->history.count = s->layers_history;
     TJ_TRY(tj_design_types(s->compiler, copy));
     s->design = copy;
     return TJ_OK;
-}
-
-static tj_status need_design(py_request *r)
-{
-    py_session *s = r->session;
-    return s->design ? settle(s, check_edits(s->design)) : py_make_design(r);
 }
 
 static json_t *passes_applied(const tj_module *module, int first_record)
@@ -71,7 +66,7 @@ static json_t *passes_applied(const tj_module *module, int first_record)
 }
 
 /* [flow, reapply]. A flow on the layers is followed by a new choice of types, so that they suit
- * whatever it changed. */
+ * whatever it changed. Answers with the passes that applied, and whether to the design. */
 tj_status py_apply(py_request *r)
 {
     py_session *s = r->session;
@@ -81,7 +76,9 @@ tj_status py_apply(py_request *r)
     if (json_unpack((json_t *)r->arguments, "[si]", &flow, &reapply))
         return tj_fail(r->scratch, "a flow is named by a string");
     bool on_design = tj_flow_needs_types(registry, flow);
-    TJ_TRY(on_design ? need_design(r) : settle(s, check_edits(s->layers)));
+    if (s->design == s->layers)
+        return tj_fail(r->scratch, "a design that was loaded from a file takes no more flows");
+    TJ_TRY(on_design ? py_make_design(r) : settle(s, check_edits(s->layers)));
     if (!on_design) {
         s->design = NULL;
         s->module->history.count = s->layers_history;
@@ -91,7 +88,7 @@ tj_status py_apply(py_request *r)
     tj_status status = tj_apply_flow(registry, graph, flow, (tj_reapply)reapply);
     settle(s, status ? check_edits(graph) : TJ_OK);
     s->layers_history = on_design ? s->layers_history : s->module->history.count;
-    r->answer = passes_applied(s->module, before);
+    r->answer = json_pack("[ob]", passes_applied(s->module, before), on_design);
     return status;
 }
 
@@ -114,14 +111,14 @@ tj_status py_generate_config(py_request *r)
 
 tj_status py_explain(py_request *r)
 {
-    TJ_TRY(need_design(r));
+    TJ_TRY(py_make_design(r));
     r->answer = json_incref(tj_fpga_explain(r->session->design));
     return TJ_OK;
 }
 
 tj_status py_design_text(py_request *r)
 {
-    TJ_TRY(need_design(r));
+    TJ_TRY(py_make_design(r));
     r->data = tj_bytes_of(tj_graph_text(r->session->design));
     return TJ_OK;
 }

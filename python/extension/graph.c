@@ -1,4 +1,5 @@
 /* trijet._core.Graph, and the passes that call back into Python. */
+#include "driver/design.h"
 #include "driver/error.h"
 #include "driver/pipeline.h"
 #include "extension.h"
@@ -53,6 +54,7 @@ static tj_status open_source(tj_arena *scratch, void *argument)
         o->source.bytes.data = tj_copy(arena, o->source.bytes.data, o->source.bytes.size);
     TJ_TRY(tj_import(s->compiler, arena, &o->source, &s->layers, NULL));
     s->module = s->layers->module;
+    s->design = tj_is_design(s->layers) ? s->layers : NULL;
     return TJ_OK;
 }
 

@@ -130,10 +130,10 @@ static tj_status describe(py_request *r)
 static tj_status list_nodes(py_request *r)
 {
     const py_session *s = r->session;
-    const tj_graph *graph = s->active                      ? s->active
-                            : json_is_true(argument(r, 0)) ? s->design
-                                                           : s->layers;
-    r->answer = graph ? numbers_json(r, graph) : NULL;
+    bool of_design = json_is_true(argument(r, 0));
+    TJ_TRY(of_design && !s->active && !s->design && s->layers ? py_make_design(r) : TJ_OK);
+    const tj_graph *graph = s->active ? s->active : of_design ? s->design : s->layers;
+    r->answer = graph ? numbers_json(r, graph) : json_array();
     return TJ_OK;
 }
 

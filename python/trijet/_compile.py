@@ -128,9 +128,9 @@ class Compiler:
             self.core.set("samples", _encoded(name), sizes, array.tobytes())
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self, with_passes: bool = True) -> Iterator[None]:
         """Brings in the passes written in Python, and gives the warnings afterwards."""
-        if registry := sys.modules.get("trijet.passes._registry"):
+        if with_passes and (registry := sys.modules.get("trijet.passes._registry")):
             registry.install(self)
         try:
             yield

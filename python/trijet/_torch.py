@@ -29,20 +29,32 @@ def _export(module: Any, example: Any, path: str) -> None:
 
 
 @contextmanager
-def exported(module: Any, example: Any) -> Iterator[str]:
-    """A temporary ONNX file of the module as it is in inference. The module keeps its mode."""
+def in_inference(module: Any) -> Iterator[None]:
+    """For running or exporting a module, which gets its own mode back afterwards."""
     if not isinstance(module, torch.nn.Module):
         raise Error(f"a source from torch must be a torch.nn.Module, not {type(module).__name__}")
-    if example is None:
-        raise Error("a torch module needs example inputs: trijet.compile(module, example=x)")
     modes = [(part, part.training) for part in module.modules()]
+    try:
+        module.eval()
+        yield
+    except Error:
+        raise
+    except Exception as error:  # the user's code runs, and may raise anything
+        raise Error(f"PyTorch could not export the module: {error}") from error
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+@contextmanager
+def exported(module: Any, example: Any) -> Iterator[str]:
+    """A temporary ONNX file of the module as it is in inference."""
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.onnx")
-        try:
-            _export(module.eval(), example, path)
-        except Exception as error:  # the exporter runs the user's code, which may raise anything
-            raise Error(f"PyTorch could not export the module: {error}") from error
-        finally:
-            for part, training in modes:
-                part.training = training
+        with in_inference(module):
+            if example is None:
+                raise Error(
+                    "a torch module needs example inputs: trijet.compile(module, example=x)"
+                )
+            _export(module, example, path)
         yield path

@@ -120,7 +120,7 @@ tj_status tj_design_types(const trijet_compiler *compiler, tj_graph *graph)
     return apply_flows(compiler, graph, "ip", true);
 }
 
-static bool is_design(const tj_graph *graph)
+bool tj_is_design(const tj_graph *graph)
 {
     for (int i = 0; i < graph->inputs.count; i++)
         TJ_EACH_USE(use, graph->inputs.at[i])
@@ -131,7 +131,7 @@ static bool is_design(const tj_graph *graph)
 
 tj_status tj_design(const trijet_compiler *compiler, tj_graph *graph)
 {
-    if (is_design(graph))
+    if (tj_is_design(graph))
         return TJ_OK;
     TJ_TRY(tj_design_layers(compiler, graph));
     return tj_design_types(compiler, graph);

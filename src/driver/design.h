@@ -16,6 +16,8 @@ tj_status tj_design_types(const trijet_compiler *compiler, tj_graph *graph);
 /* Both; or neither, for the text of a graph that is a design already. */
 tj_status tj_design(const trijet_compiler *compiler, tj_graph *graph);
 
+bool tj_is_design(const tj_graph *graph);
+
 /* Whether a flow belongs to the second step. */
 bool tj_flow_needs_types(const tj_registry *registry, const char *flow);
 
