@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "targets/fpga/fpga.h"
+#include "targets/fpga/kinds.h"
 
 int py_number_of(py_session *s, tj_node *node)
 {
@@ -118,8 +119,8 @@ static tj_status describe(py_request *r)
     for (int i = 0; i < node->op->region_count; i++)
         json_array_append_new(regions, numbers_json(r, node->regions[i]));
 
-    r->answer = json_pack("{ss so sb so so so so so}", "op", node->op->name, "name",
-                          text_json(r, node->layer), "is_nested", !!node->graph->owner, "inputs",
+    r->answer = json_pack("{ss so ss so so so so so}", "op", node->op->name, "name",
+                          text_json(r, node->layer), "kind", tj_layer_of(node).kind->name, "inputs",
                           inputs, "outputs", outputs, "regions", regions, "attributes",
                           attrs_json(r, node->attrs, node->op->attr_count), "notes",
                           attrs_json(r, node->notes.at, node->notes.count));

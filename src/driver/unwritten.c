@@ -9,18 +9,6 @@ __attribute__((weak)) tj_status tj_write_emulator(tj_graph *graph, tj_product_fi
     return tj_fail(graph->module->arena, "the emulator is not available");
 }
 
-__attribute__((weak)) tj_status tj_fpga_describe_layers(const tj_graph *graph, json_t **layers)
-{
-    (void)layers;
-    return tj_fail(graph->module->arena, "layers cannot be described");
-}
-
-__attribute__((weak)) json_t *tj_fpga_explain(const tj_graph *graph)
-{
-    (void)graph;
-    return NULL;
-}
-
 __attribute__((weak)) const trijet_watch *trijet_watches(const trijet_model *model, int *count)
 {
     (void)model;
@@ -41,9 +29,4 @@ __attribute__((weak)) trijet_error *trijet_emulate(trijet_model *model, const tr
 {
     (void)overflows, (void)traces;
     return trijet_run(model, inputs, outputs);
-}
-
-__attribute__((weak)) const char *tj_fpga_type_text(tj_arena *arena, tj_elem type)
-{
-    return tj_elem_text(arena, type);
 }

@@ -158,9 +158,12 @@ class Node:
 
     @property
     def class_name(self) -> str:
-        """hls4ml's class of that layer."""
-        notes = self.notes
-        return str(notes.get("kind") or notes.get("class") or self.op)
+        """hls4ml's class of that layer, for the nodes that do its work."""
+        facts = self.facts()
+        if facts["op"] in ("reshape", "transpose"):
+            return "Reshape"
+        is_constant = facts["outputs"] and _unquantized(Value(self)).is_constant
+        return "Constant" if is_constant else str(facts["kind"])
 
     @property
     def index(self) -> int:
