@@ -128,19 +128,42 @@ template <int bytes> RT_DEVICE void rt_load(void *to, const void *from, bool on,
     memcpy(to, &words, bytes);
 }
 
-template <int bytes> RT_DEVICE void rt_store(const void *from, void *to, bool on)
+/* The compiler would split some vector stores into words. */
+#define RT_STORES(space, address_type, constraint)                                              \
+    RT_DEVICE void rt_put(address_type to, uint4 x)                                             \
+    {                                                                                           \
+        asm volatile("st." space ".v4.b32 [%0], {%1, %2, %3, %4};" ::constraint(to), "r"(x.x),  \
+                     "r"(x.y), "r"(x.z), "r"(x.w)                                               \
+                     : "memory");                                                               \
+    }                                                                                           \
+    RT_DEVICE void rt_put(address_type to, uint2 x)                                             \
+    {                                                                                           \
+        asm volatile("st." space ".v2.b32 [%0], {%1, %2};" ::constraint(to), "r"(x.x), "r"(x.y) \
+                     : "memory");                                                               \
+    }
+RT_STORES("global", uint64_t, "l")
+RT_STORES("shared", uint32_t, "r")
+
+template <int bytes, bool is_shared> RT_DEVICE void rt_store(const void *from, void *to, bool on)
 {
     typename rt_words<bytes>::type words;
     memcpy(&words, from, bytes);
-    if (on)
+    if (!on)
+        return;
+    if constexpr (bytes <= 4)
         *(typename rt_words<bytes>::type *)to = words;
+    else if constexpr (is_shared)
+        rt_put((uint32_t)__cvta_generic_to_shared(to), words);
+    else
+        rt_put((uint64_t)__cvta_generic_to_global(to), words);
 }
 
 #define RT_LOAD_GLOBAL(to, buffer, at, bytes, on, fill) rt_load<bytes>(to, buffer + (at), on, fill)
 #define RT_LOAD_SHARED(to, offset, bytes, on, fill) \
     rt_load<bytes>(to, rt_shared + (offset), on, fill)
-#define RT_STORE_GLOBAL(from, buffer, at, bytes, on) rt_store<bytes>(from, buffer + (at), on)
-#define RT_STORE_SHARED(from, offset, bytes, on) rt_store<bytes>(from, rt_shared + (offset), on)
+#define RT_STORE_GLOBAL(from, buffer, at, bytes, on) rt_store<bytes, false>(from, buffer + (at), on)
+#define RT_STORE_SHARED(from, offset, bytes, on) \
+    rt_store<bytes, true>(from, rt_shared + (offset), on)
 
 /* A copy that is off reads nothing, and writes zeros. */
 RT_DEVICE void rt_async_copy(uint32_t to, const void *from, bool on)
@@ -210,6 +233,7 @@ struct __align__(64) rt_tensor_map
 };
 
 #define RT_PROXY_FENCE() RT_ORDERED("fence.proxy.async.shared::cta")
+#define RT_BARRIERS_READY RT_PROXY_FENCE
 #define RT_RELEASE_REGISTERS(count) RT_ORDERED("setmaxnreg.dec.sync.aligned.u32 " #count)
 #define RT_CLAIM_REGISTERS(count) RT_ORDERED("setmaxnreg.inc.sync.aligned.u32 " #count)
 #define RT_PREFETCH_MAP(map) asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory")

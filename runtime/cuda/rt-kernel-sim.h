@@ -104,6 +104,7 @@ typedef struct {
 } rt_tensor_map;
 
 #define RT_PROXY_FENCE() rt_self->own.fenced = rt_self->own.time++
+#define RT_BARRIERS_READY()
 #define RT_RELEASE_REGISTERS(count)
 #define RT_CLAIM_REGISTERS(count)
 #define RT_PREFETCH_MAP(map)

@@ -130,7 +130,7 @@ static const char *write_condition(tj_tile_emitter *e, const access *a, const lo
     if (copies)
         TJ_PUSH(e->arena, tests, tj_format(e->arena, "!(thread & %u)", copies));
     for (int i = 0; i < l->margins.count; i++)
-        TJ_PUSH(e->arena, tests, tj_format(e->arena, "%s >= 0", tj_code(e, l->margins.at[i])));
+        TJ_PUSH(e->arena, tests, tj_sign_test(e, l->margins.at[i]));
     if (a->place.mask)
         TJ_PUSH(e->arena, tests, tj_element_of(e, a->mask, l->reg));
     const char *condition = tests.count ? tj_join(e->arena, &tests, " && ") : "true";

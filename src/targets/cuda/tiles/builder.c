@@ -30,7 +30,7 @@ static open_node *innermost(const tj_builder *b)
     return &program_of(b)->open.at[program_of(b)->open.count - 1];
 }
 
-static tj_value *add_input(tj_graph *graph, tj_type type)
+tj_value *tj_add_input(tj_graph *graph, tj_type type)
 {
     tj_builder at = tj_builder_for(graph);
     at.before =
@@ -56,7 +56,7 @@ static tj_value *seen_within(program_builder *p, int depth, tj_value *value)
     if (i == node->operands.count) {
         TJ_PUSH(p->b.arena, node->operands, value);
         for (int k = 0; k < node->regions.count; k++)
-            add_input(node->regions.at[k], value->type);
+            tj_add_input(node->regions.at[k], value->type);
     }
     return region->inputs.at[i - node->first_operand + node->first_input];
 }
@@ -75,9 +75,9 @@ static void open_region(tj_builder *b, open_node *node)
     b->graph = tj_graph_new(b->graph->module);
     TJ_PUSH(b->arena, node->regions, b->graph);
     if (node->first_input)
-        add_input(b->graph, (tj_type){.elem = TJ_ELEM(TJ_I64)});
+        tj_add_input(b->graph, (tj_type){.elem = TJ_ELEM(TJ_I64)});
     for (int i = node->first_operand; i < node->operands.count; i++)
-        add_input(b->graph, node->operands.at[i]->type);
+        tj_add_input(b->graph, node->operands.at[i]->type);
 }
 
 static void begin(tj_builder *b, const tj_op *op, tj_args args)
@@ -138,7 +138,7 @@ tj_builder *tj_tiles_begin(tj_module *module, tj_grid grid, tj_expr *block)
 
 tj_value *tj_global_buffer(tj_builder *b, tj_elem elem, tj_dims shape)
 {
-    return add_input(program_of(b)->open.at[0].outer, (tj_type){elem, true, shape});
+    return tj_add_input(program_of(b)->open.at[0].outer, (tj_type){elem, true, shape});
 }
 
 static bool is_written(const tj_value *buffer)

@@ -94,6 +94,10 @@ tj_expr tj_thread(const tj_tile_emitter *e);
 tj_expr tj_resolve(const tj_tile_emitter *e, tj_expr expr);
 /* As code, which is 32 bits wide where that is sure to hold it. */
 const char *tj_code(tj_tile_emitter *e, tj_expr expr);
+/* The condition that an expression is not negative. */
+const char *tj_sign_test(tj_tile_emitter *e, tj_expr expr);
+/* Whether its symbols are all the model's, or among the first so many bindings. */
+bool tj_is_known(const tj_tile_emitter *e, tj_expr expr, int bindings);
 bool tj_is_multiple(tj_expr expr, int64_t of);
 
 /* registers.c: tiles. */

@@ -33,8 +33,8 @@ void tj_emit_barrier_setup(tj_tile_emitter *e)
     }
     if (!is_open)
         return;
+    tj_line(e, "RT_BARRIERS_READY();");
     tj_close_block(e);
-    tj_line(e, "RT_PROXY_FENCE();");
     tj_line(e, "RT_SYNC_ALL();");
 }
 
@@ -114,7 +114,7 @@ static bool same_map(const tj_tensor_map *x, const tj_tensor_map *y)
 /* Of a size or stride that the host computes, and checks if it is not known now. */
 static tj_expr for_host(tj_tile_emitter *e, tj_expr expr, int64_t unit)
 {
-    if (tj_resolve(e, expr) != expr)
+    if (!tj_is_known(e, expr, 0))
         tj_refuse(e, "its view may depend only on the model's sizes");
     if (tj_is_number(expr) && expr->number % unit)
         tj_refuse(e, "the strides and the offset of its view must be multiples of 16 bytes");

@@ -88,9 +88,9 @@ static void fix(rules *r, tj_site *site, tj_layout layout, const char *text)
 {
     bool differs = site->is_fixed && !tj_same_layout(site->layout, layout);
     if (!r->status && (differs || !tj_layout_fits(layout, site->value, r->problem.threads)))
-        r->status = tj_fail(r->arena, "the tile %s of %d threads cannot have the layout %s",
+        r->status = tj_fail(r->arena, "the tile %s of %d threads %s have the layout %s",
                             tj_type_text(r->arena, &site->value->type), r->problem.threads,
-                            tj_quoted(r->arena, text));
+                            differs ? "must" : "cannot", tj_quoted(r->arena, text));
     site->layout = layout;
     site->is_fixed = true;
 }
@@ -170,6 +170,11 @@ static void folding(rules *r, const decision *d)
         uses(r, site, node, i);
     tj_folding how = tj_folding_of(node);
     tj_port *port = how.kind == TJ_IRREGULAR ? NULL : uses(r, site, node, 0);
+    if (!port && site && reduces && how.kind != TJ_IRREGULAR) {
+        /* A splat or a constant is made for this one use, but still has to be reduced. */
+        port = add_port(r, site, TJ_NEW(r->arena, tj_tile, 1));
+        port->tile->value = node->in[0];
+    }
     if (port && how.kind != TJ_SAME_ORDER) {
         port->side = reduces ? TJ_WIDE_SIDE : TJ_NARROW_SIDE;
         site->folding = how;
@@ -184,12 +189,16 @@ static void pass_through(rules *r, const decision *d)
         tj_site *site = site_of_result(r, d, i, fact_of(r, d->node->in[i])->is_splat);
         makes(r, site, &d->node->out[i]);
         uses(r, site, d->node, i);
+        tj_layout wgmma = tj_wgmma_layout(d->node->in[i]);
+        bool may_be_sum = site && tj_layout_fits(wgmma, site->value, r->problem.threads);
+        if (may_be_sum && d->node->op == &tj_op_wgmma_wait) /* an unfinished one cannot move */
+            fix(r, site, wgmma, "wgmma");
     }
 }
 
 static void apply_rules(rules *r, tj_graph *graph);
 
-/* A value that a region only looks at has a site too, so that a relayout can come before it. */
+/* A value that a region only looks at is the same tile as outside, and changes layout there. */
 static void enter_region(rules *r, const decision *d, tj_graph *region, double weight)
 {
     tj_node *node = d->node;
@@ -205,10 +214,6 @@ static void enter_region(rules *r, const decision *d, tj_graph *region, double w
             known->tile = NULL;
             makes(r, d->sites[operand], input);
             uses(r, d->sites[operand], node, operand);
-        } else if (known->tile) {
-            tj_site *site = new_site(r, input, known->hash);
-            makes(r, site, input);
-            uses(r, site, node, operand);
         }
     }
     apply_rules(r, region);
@@ -289,43 +294,6 @@ static void write_note(rules *r, const decision *d)
         tj_annotate(d->node, TJ_TEXT("layout", tj_join(r->arena, &words, " ")));
 }
 
-/* Gives the users that want this layout the tile in it. */
-static tj_status convert(const tj_tile *tile, tj_layout layout)
-{
-    tj_node *maker = tile->value->node, *first_user = maker->graph->output;
-    for (int i = 1; i < tile->ports.count; i++)
-        if (tj_same_layout(tile->ports.at[i]->layout, layout)
-            && tile->ports.at[i]->user->mark < first_user->mark)
-            first_user = tile->ports.at[i]->user;
-    tj_builder b = tj_builder_at(tile->is_recomputed ? maker->next : first_user);
-    tj_attr stated = TJ_TEXT("layout", tj_layout_text(b.arena, layout));
-    tj_node *copy = tile->is_recomputed
-                        ? tj_make(&b, maker->op, tj_args_of(maker))
-                        : tj_make(&b, &tj_op_relayout, (tj_args){&tile->value, 1, &stated, 1});
-    TJ_TRY(b.status);
-    if (tile->is_recomputed) {
-        tj_annotate(copy, stated);
-        tj_annotate(copy, TJ_INT("recomputed", 1));
-    }
-    for (int i = 1; i < tile->ports.count; i++) {
-        tj_port *port = tile->ports.at[i];
-        if (tj_same_layout(port->layout, layout))
-            TJ_TRY(tj_set_operand(&b, port->user, port->operand, copy->out));
-    }
-    return TJ_OK;
-}
-
-static tj_status convert_where_needed(const tj_tile *tile)
-{
-    for (int i = 1; i < tile->ports.count; i++) {
-        const tj_port *port = tile->ports.at[i];
-        if (port->layout.kind && !tj_same_layout(port->layout, tile->ports.at[0]->layout)
-            && port->user->in[port->operand] == tile->value)
-            TJ_TRY(convert(tile, port->layout));
-    }
-    return TJ_OK;
-}
-
 static tj_status infer_block(tj_graph *block, int vector)
 {
     tj_arena *arena = block->module->arena;
@@ -340,7 +308,7 @@ static tj_status infer_block(tj_graph *block, int vector)
     for (int i = 0; i < r.decisions.count; i++)
         write_note(&r, &r.decisions.at[i]);
     for (int i = 0; i < r.tiles.count; i++)
-        TJ_TRY(convert_where_needed(r.tiles.at[i]));
+        TJ_TRY(tj_convert_for_users(r.tiles.at[i]));
     return TJ_OK;
 }
 

@@ -1,9 +1,9 @@
 /* Layout inference, as a labelling problem.
  *
  * A *site* is one choice of layout: that of a node's result, or of a value all the way round a
- * loop. Its *ports* are where it makes or uses a tile, each in a layout that follows from the
- * choice. A tile costs a relayout, or a recomputation, for each other layout that its users want.
- * Splats and constants suit every layout, and take no part. */
+ * loop. Its *ports* are where it makes or uses a tile, at any depth, each in a layout that follows
+ * from the choice. A tile costs a relayout, or a recomputation, for each other layout that its
+ * users want. Splats and constants suit every layout, and take no part. */
 #ifndef TJ_TARGETS_CUDA_TILES_INFERENCE_H
 #define TJ_TARGETS_CUDA_TILES_INFERENCE_H
 
@@ -52,5 +52,7 @@ typedef struct {
 tj_status tj_normalize_tiles(tj_graph *block);
 /* Gives a layout to each site that is not fixed, and to every port. */
 void tj_solve_layouts(tj_layout_problem *problem);
+/* Gives each user the tile in the layout of its port. Nodes' marks must rise within each region. */
+tj_status tj_convert_for_users(const tj_tile *tile);
 
 #endif

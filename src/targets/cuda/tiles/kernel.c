@@ -144,6 +144,11 @@ static void write_source(tj_tile_emitter *e)
     e->node = e->grid;
     const char *fields = write_parameters(e);
     lay_out_parameters(e);
+    if (!tj_is_known(e, e->kernel->blocks, 0))
+        tj_refuse(e, "the number of blocks may depend only on the model's sizes");
+    if (e->exprs->overflowed)
+        tj_refuse(e, "an index overflows 64 bits, or has too many terms");
+    e->exprs->overflowed = false;
     tj_print(&e->code, "%s", body);
     if (e->can_fault)
         tj_line(e, "if (has_fault) *parameters->fault = 1;");

@@ -222,18 +222,6 @@ static const struct {
     {&tj_op_wgmma_wait, tj_emit_wgmma_wait},
 };
 
-static bool is_in_scope(const tj_tile_emitter *e, tj_expr expr)
-{
-    if (!expr || !expr->symbolic)
-        return true;
-    bool holds = expr->kind != TJ_EXPR_SYMBOL || !e->is_bound[expr->number];
-    for (int i = 0; i < e->bindings.count; i++)
-        holds |= e->bindings.at[i].symbol == expr;
-    for (int i = 0; i < expr->term_count; i++)
-        holds &= is_in_scope(e, expr->terms[i].factor);
-    return holds && is_in_scope(e, expr->a) && is_in_scope(e, expr->b);
-}
-
 static bool is_producers_scalar(tj_tile_emitter *e, const tj_node *node)
 {
     bool is_known = node->op == &tj_op_bind
@@ -241,7 +229,9 @@ static bool is_producers_scalar(tj_tile_emitter *e, const tj_node *node)
                         && tj_tile_size(node->out) == 1);
     for (int i = 0; is_known && i < node->input_count; i++)
         is_known = tj_lookup(e, node->in[i]);
-    return is_known && (node->op != &tj_op_index || is_in_scope(e, tj_attr_expr(node, "values")));
+    return is_known
+           && (node->op != &tj_op_index
+               || tj_is_known(e, tj_attr_expr(node, "values"), e->bindings.count));
 }
 
 static bool is_producers(tj_tile_emitter *e, const tj_node *node, bool suits_producer)

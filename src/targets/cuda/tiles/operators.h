@@ -15,6 +15,9 @@ extern const tj_op tj_op_switch[TJ_MAX_BRANCHES - 1];
 tj_status tj_register_tile_ops(tj_registry *registry);
 bool tj_is_tile_op(const tj_op *op);
 
+/* Adds an input after the others, to a graph that may have nodes already. */
+tj_value *tj_add_input(tj_graph *graph, tj_type type);
+
 /* The place that a tile_load, a tile_store or the source of an async_copy states. */
 tj_place tj_place_of(const tj_node *node);
 /* A tensor copy's box, with nothing left out. */

@@ -106,6 +106,18 @@ tj_expr tj_resolve(const tj_tile_emitter *e, tj_expr expr)
     return resolve(expr, e);
 }
 
+bool tj_is_known(const tj_tile_emitter *e, tj_expr expr, int bindings)
+{
+    if (!expr || !expr->symbolic)
+        return true;
+    bool holds = expr->kind != TJ_EXPR_SYMBOL || !e->is_bound[expr->number];
+    for (int i = 0; i < bindings; i++)
+        holds |= e->bindings.at[i].symbol == expr;
+    for (int i = 0; i < expr->term_count; i++)
+        holds &= tj_is_known(e, expr->terms[i].factor, bindings);
+    return holds && tj_is_known(e, expr->a, bindings) && tj_is_known(e, expr->b, bindings);
+}
+
 bool tj_is_multiple(tj_expr expr, int64_t of)
 {
     return tj_equals(tj_modulo(expr, tj_number(expr->pool, of)), 0);
@@ -179,4 +191,24 @@ static const char *code_of(tj_tile_emitter *e, tj_expr expr)
 const char *tj_code(tj_tile_emitter *e, tj_expr expr)
 {
     return code_of(e, tj_resolve(e, expr));
+}
+
+/* Open sizes make a test 64 bits wide. Clamping the part that is the same for all of a tile's
+ * elements, once, leaves 32 bits for each of them. */
+const char *tj_sign_test(tj_tile_emitter *e, tj_expr expr)
+{
+    enum { REACH = 1 << 29 };
+    const uint64_t by_element = (UINT64_C(1) << TJ_AXIS_FIRST_COUNTER) - 1;
+    expr = tj_resolve(e, expr);
+    tj_expr varying = tj_number(e->exprs, 0);
+    for (int i = 0; i < tj_term_count(expr); i++) {
+        tj_term term = tj_term_at(expr, i);
+        if (term.factor->axes & by_element)
+            varying = tj_plus(varying, tj_scaled(term.factor, term.scale));
+    }
+    tj_expr common = tj_minus(expr, varying);
+    if (!varying->axes || magnitude(varying) >= REACH || magnitude(common) <= REACH)
+        return tj_format(e->arena, "%s >= 0", code_of(e, expr));
+    return tj_format(e->arena, "(int)rt_min64(rt_max64(%s, %d), %d) >= %s", code_of(e, common),
+                     -REACH, REACH, code_of(e, tj_scaled(varying, -1)));
 }
