@@ -39,7 +39,8 @@ const cli_command cli_commands[] = {
 };
 
 static const cli_option_spec options[] = {
-    {"input", "FILE", "arrays by tensor name in a .npz file, or one in a .npy file", "i"},
+    {"input", "FILE",
+     "arrays by tensor name in a .npz file, one in a .npy file, or a .dat or .csv table", "i"},
     {"output", "PATH", "where the result goes", "o"},
     {"seconds", "S", "how long to measure (default 2)"},
     {"json", NULL, "print JSON"},
@@ -114,7 +115,8 @@ static void print_overview(void)
               "trijet compiles a neural network into low-latency code.\n\n");
     for (const cli_command *c = cli_commands; c->name; c++)
         cli_print("  %-8s %-10s %s\n", c->name, c->operand ? c->operand : "", c->summary);
-    cli_print("\nMODEL is an ONNX file, or the text IR in a .tj file. DIR is a built model.\n"
+    cli_print("\nMODEL is an ONNX or Keras file, an hls4ml configuration that names one, or the\n"
+              "text IR in a .tj file. DIR is a built model.\n"
               "`trijet COMMAND --help` lists a command's options; `trijet --version` prints the "
               "version.\n");
 }

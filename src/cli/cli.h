@@ -56,6 +56,8 @@ tj_status cli_open_folder(cli_call *call, tj_folder *folder);
 
 extern const cli_option_spec cli_config_options[], cli_convert_options[], cli_build_options[],
     cli_report_options[];
+/* Takes the configuration, and as the operand the model that it names. */
+tj_status cli_use_configuration(cli_call *call, const char *path);
 void cli_print_layers(tj_arena *arena, const json_t *layers);
 
 /* terminal.c. All output goes through it, so no control character of a model's is written raw. */

@@ -107,18 +107,23 @@ tj_status cli_config(cli_call *call)
     return tj_replace_file(arena, path, (tj_bytes[]){tj_bytes_of(text)}, 1);
 }
 
-tj_status cli_convert(cli_call *call)
+tj_status cli_use_configuration(cli_call *call, const char *path)
 {
-    const char *model, *weights, *folder = cli_option(call, "output");
+    const char *weights;
     if (!cli_option(call, "target"))
         call->compiler->target = tj_default_hardware_target();
-    TJ_TRY(set_option(call, "config", cli_option(call, "config")));
-    const json_t *config = call->compiler->config;
-    TJ_TRY_IN(tj_configuration_model(call->arena, config, &model, &weights), "%s",
-              cli_option(call, "config"));
-    TJ_TRY(set_option(call, "weights", weights));
-    folder = folder ? folder : tj_json_text(config, "OutputDir");
-    return tj_status_of(call->arena, trijet_compile_to(call->compiler, model, folder));
+    TJ_TRY(set_option(call, "config", path));
+    TJ_TRY_IN(tj_configuration_model(call->arena, call->compiler->config, &call->operand, &weights),
+              "%s", path);
+    return set_option(call, "weights", call->compiler->weights ? NULL : weights);
+}
+
+tj_status cli_convert(cli_call *call)
+{
+    const char *folder = cli_option(call, "output");
+    TJ_TRY(cli_use_configuration(call, cli_option(call, "config")));
+    folder = folder ? folder : tj_json_text(call->compiler->config, "OutputDir");
+    return tj_status_of(call->arena, trijet_compile_to(call->compiler, call->operand, folder));
 }
 
 static void print_section(tj_arena *arena, const char *title, json_t *section)

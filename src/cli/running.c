@@ -4,9 +4,10 @@
 #include "cli/cli.h"
 #include "driver/error.h"
 #include "driver/trial.h"
+#include "trijet/text.h"
 
 /* For sizes that nobody gave. `check` avoids 1, at which wrong strides go unseen. */
-enum { BENCH_SIZE = 1, CHECK_SIZE = 3 };
+enum { BENCH_SIZE = 1, CHECK_SIZE = 3, DESIGN_CHECK_SIZE = 64 };
 
 tj_status cli_compile(cli_call *call)
 {
@@ -104,6 +105,7 @@ tj_status cli_bench(cli_call *call)
     tj_trial trial;
     tj_timings timings;
     TJ_TRY(run_once(call, BENCH_SIZE, &trial));
+    trijet_on_model_warning(trial.model, NULL, NULL); /* each run would repeat them */
     TJ_TRY(tj_trial_time(&trial, seconds, &timings));
     const json_t *kernels = json_object_get(trial.model->folder.manifest, "kernels");
     if (cli_option(call, "json")) {
@@ -149,6 +151,34 @@ static tj_status locate(cli_call *call, const tj_graph *graph, const tj_trial *t
     return finer.agrees ? disagreement(trial, verdict) : disagreement(&apart, &finer);
 }
 
+static tj_status check_design(cli_call *call, const tj_source *source)
+{
+    tj_arena *arena = call->arena;
+    tj_graph *floats, *design;
+    tj_trial trial;
+    tj_design_verdict verdict;
+    TJ_TRY(run_once(call, DESIGN_CHECK_SIZE, &trial));
+    const tj_stored_file *text = tj_folder_file(&trial.model->folder, TJ_DESIGN);
+    TJ_TRY(tj_import(call->compiler, arena, source, &floats, NULL));
+    TJ_TRY(tj_parse_graph(tj_module_new(arena), &call->compiler->registry->ops,
+                          tj_copy(arena, text->contents.data, text->contents.size), &design));
+    TJ_TRY(tj_trial_check_design(&trial, floats, design, &verdict));
+    cli_table table = cli_table_new(arena, TJ_NAMES("output", "type", ">from floats", "bits"));
+    bool agrees = true;
+    for (int i = 0; i < trial.output_tensors.count; i++) {
+        cli_cell(&table, "%s", trial.output_tensors.at[i].name);
+        cli_cell(&table, "%s", tj_array_text(arena, &trial.outputs[i]));
+        cli_cell(&table, "%.2f%%", 100 * verdict.distances[i]);
+        cli_cell(&table, "%s", verdict.unequal[i] ? "DIFFER" : "ok");
+        agrees &= !verdict.unequal[i];
+    }
+    cli_print("inputs: %s; %lld samples compared\n", inputs_text(&trial),
+              (long long)verdict.samples);
+    cli_print_table(&table);
+    return agrees ? TJ_OK
+                  : tj_fail(arena, "the emulator differs from the design in the interpreter");
+}
+
 tj_status cli_check(cli_call *call)
 {
     tj_source source;
@@ -156,6 +186,8 @@ tj_status cli_check(cli_call *call)
     tj_trial trial;
     tj_verdict verdict;
     TJ_TRY(tj_source_read(call->arena, call->operand, &source));
+    if (call->compiler->target->hardware)
+        return check_design(call, &source);
     TJ_TRY(run_once(call, CHECK_SIZE, &trial));
     tj_report(&call->compiler->progress, "interpreting", 0, 1);
     TJ_TRY(tj_import(call->compiler, call->arena, &source, &graph, NULL));

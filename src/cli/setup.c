@@ -99,7 +99,12 @@ tj_status cli_make_compiler(cli_call *call)
         tj_status status = apply(call, &first[i]);
         TJ_TRY(reads_file ? status : cli_wrong(call, status));
     }
-    return TJ_OK;
+    const char *path = call->operand ? call->operand : "";
+    if (!tj_has_suffix(path, ".yml") && !tj_has_suffix(path, ".yaml"))
+        return TJ_OK;
+    return cli_option(call, "config")
+               ? cli_wrong(call, tj_fail(call->arena, "%s is a configuration already", path))
+               : cli_use_configuration(call, path);
 }
 
 /* They would be ignored without a word. */

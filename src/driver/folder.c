@@ -69,14 +69,22 @@ static tj_status add_file(tj_arena *arena, tj_folder *folder, const char *name)
     return TJ_OK;
 }
 
+const tj_stored_file *tj_folder_file(const tj_folder *folder, const char *name)
+{
+    for (int i = 0; i < folder->files.count; i++)
+        if (!strcmp(folder->files.at[i].name, name))
+            return &folder->files.at[i];
+    return NULL;
+}
+
 static tj_status find_file(tj_arena *arena, const tj_folder *folder, const char *role,
                            tj_stored_file *file)
 {
     const char *name = tj_json_text(folder->manifest, role);
-    for (int i = 0; name && i < folder->files.count; i++) {
-        *file = folder->files.at[i];
-        if (!strcmp(file->name, name))
-            return TJ_OK;
+    const tj_stored_file *found = name ? tj_folder_file(folder, name) : NULL;
+    if (found) {
+        *file = *found;
+        return TJ_OK;
     }
     return tj_fail(arena, "%s lacks the model's %s, %s", folder->path, role,
                    name ? name : "which its manifest does not name");

@@ -8,6 +8,7 @@
 #include "base/json.h"
 
 #define TJ_MANIFEST "manifest.json"
+#define TJ_DESIGN "design.tj"
 #define TJ_PROJECT_CONFIG "hls4ml_config.yml"
 enum { TJ_FORMAT = 1 };
 
@@ -28,6 +29,8 @@ typedef struct {
 } tj_folder;
 
 tj_status tj_folder_read(tj_arena *arena, const char *path, tj_folder *folder);
+/* Null if it has none of that name. */
+const tj_stored_file *tj_folder_file(const tj_folder *folder, const char *name);
 /* `notice` may be null. It is left alone unless there is something to tell the user. */
 tj_status tj_folder_save(tj_arena *scratch, const tj_folder *folder, const char *path,
                          const char **notice);

@@ -69,6 +69,8 @@ static tj_status read_weights(const trijet_compiler *c, tj_arena *arena, const t
     const char *path = c->weights;
     if (path && !is_keras(source))
         return tj_fail(arena, "the option \"weights\" is for Keras models");
+    if (!path && is_json(source))
+        path = tj_json_text(c->config, "KerasH5");
     TJ_TRY(!path && is_json(source) ? find_weights(arena, source->path, &path) : TJ_OK);
     return path ? tj_read_file(arena, path, weights) : TJ_OK;
 }

@@ -70,7 +70,7 @@ static tj_status list_project(const trijet_compiler *c, const tj_graph *design,
             add_text(arena, project, test_bench[i].file, text);
     }
     add_text(arena, project, TJ_PROJECT_CONFIG, tj_yaml_text(arena, c->config));
-    add_text(arena, project, "design.tj", tj_graph_text(design));
+    add_text(arena, project, TJ_DESIGN, tj_graph_text(design));
     return TJ_OK;
 }
 

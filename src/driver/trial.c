@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "driver/error.h"
+#include "driver/samples.h"
 
 tj_trial tj_trial_new(tj_arena *arena, trijet_model *model)
 {
@@ -43,11 +44,36 @@ static tj_status place_input(tj_trial *t, const tj_named_tensor *given)
     return TJ_OK;
 }
 
+/* A table has no names or shapes, so it takes those of the inputs. */
+static tj_status split_table(const tj_trial *t, tj_named_tensors *given)
+{
+    const tj_signature *s = &t->model->signature;
+    tj_named_tensors ports = {0};
+    tj_tensor *samples;
+    for (const trijet_port *p = s->inputs; p < s->inputs + s->input_count; p++) {
+        tj_named_tensor port = {p->name, {TJ_ELEM(p->dtype), p->rank, {1}}};
+        bool fits = p->rank > 0;
+        for (int axis = 1; axis < p->rank; axis++)
+            fits &= (port.tensor.dims[axis] = p->dims[axis]) > 0;
+        if (!fits)
+            return tj_fail(t->arena,
+                           "input \"%s\" is %s, which a table cannot give: use a .npz file",
+                           p->name, tj_port_text(t->arena, p));
+        TJ_PUSH(t->arena, ports, port);
+    }
+    TJ_TRY(tj_samples_arrange(t->arena, given, &ports, &samples));
+    for (int i = 0; i < ports.count; i++)
+        ports.at[i].tensor = samples[i];
+    *given = ports;
+    return TJ_OK;
+}
+
 tj_status tj_trial_read(tj_trial *trial, const char *path)
 {
     const tj_signature *s = &trial->model->signature;
     tj_named_tensors given;
-    TJ_TRY(tj_numpy_read(trial->arena, path, &given));
+    TJ_TRY(tj_samples_read(trial->arena, path, &given));
+    TJ_TRY_IN(tj_is_table_file(path) ? split_table(trial, &given) : TJ_OK, "%s", path);
     for (int i = 0; i < given.count; i++)
         TJ_TRY_IN(place_input(trial, &given.at[i]), "%s", path);
     for (int i = 0; i < s->input_count; i++)

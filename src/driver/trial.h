@@ -17,7 +17,7 @@ typedef struct {
 } tj_trial;
 
 tj_trial tj_trial_new(tj_arena *arena, trijet_model *model);
-/* Inputs from a .npz or .npy file. */
+/* Inputs from a file that tj_samples_read takes. */
 tj_status tj_trial_read(tj_trial *trial, const char *path);
 /* Seeded inputs. A size that neither the model nor `shapes` gives is `open_size`. */
 tj_status tj_trial_invent(tj_trial *trial, const tj_pinned_shape *shapes, int shape_count,
@@ -46,5 +46,16 @@ typedef struct {
 } tj_verdict;
 
 tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdict *verdict);
+
+/* The same for an emulator, on its first samples. */
+
+typedef struct {
+    int64_t samples;
+    int64_t *unequal;  /* by output: the elements that differ from the design's, interpreted */
+    double *distances; /* by output: the largest error, as a fraction of the float model's spread */
+} tj_design_verdict;
+
+tj_status tj_trial_check_design(const tj_trial *trial, const tj_graph *floats,
+                                const tj_graph *design, tj_design_verdict *verdict);
 
 #endif
