@@ -39,4 +39,17 @@ typedef struct {
     const char *(*message)(int code);
 } rt_entry;
 
+/* What a run of an emulator may be asked for. Each may be null. */
+typedef struct {
+    const int *float_bytes; /* for each input, then each output: 4 or 8 */
+    int64_t *overflows;
+    double *const *traces;
+} rt_request;
+
+typedef struct {
+    const rt_entry *entry;
+    int (*run)(rt_workspace *workspace, const int64_t *sizes, const void *const *inputs,
+               void *const *outputs, const rt_request *request);
+} rt_emulator;
+
 #endif

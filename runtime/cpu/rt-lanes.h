@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "rt-call.h"
+#include "rt-entry.h"
 #include "rt-wide.h"
 
 enum { RT_TILE = 32, RT_WIDE_BLOCK = 8, RT_NARROW_BLOCK = 4 };
@@ -77,12 +78,6 @@ typedef struct {
     int64_t words;                     /* of that memory */
     int32_t step_count, watch_count, input_count, output_count;
 } rt_program;
-
-typedef struct {
-    const int *float_bytes; /* for each input, then each output; null for their own types */
-    int64_t *overflows;
-    double *const *traces;
-} rt_request;
 
 typedef struct {
     const rt_program *program;

@@ -51,6 +51,7 @@ struct rt_workspace {
     rt_memory memory;
     rt_observer observer;
     void *observer_context;
+    const rt_request *request; /* during a run of an emulator */
     int is_planned;
     int64_t plan[]; /* the sizes it was made for, then each buffer's offset */
 };

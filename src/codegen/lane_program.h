@@ -8,8 +8,8 @@
 typedef struct {
     const rt_program *start;
     size_t size;
-    tj_strings faults; /* what each means, from 1 */
-    tj_strings legend; /* for readers of the header: the watches, then the traces */
+    tj_strings faults;  /* what each means, from 1 */
+    const char *legend; /* lines of a C comment that name the watches and the traces */
     int trace_count;
 } tj_lane_program;
 

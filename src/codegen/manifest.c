@@ -5,8 +5,7 @@
 #include "trijet/flow.h"
 #include "trijet/ops.h"
 
-/* Jansson refuses text that is not UTF-8; such a name appears in its quoted form. */
-static json_t *name_json(tj_arena *arena, const char *name)
+json_t *tj_name_json(tj_arena *arena, const char *name)
 {
     json_t *text = name ? json_string(name) : json_null();
     return text ? text : json_string(tj_quoted(arena, name));
@@ -17,19 +16,18 @@ static json_t *dims_json(tj_arena *arena, const tj_dims *dims)
     json_t *list = json_array();
     for (int i = 0; i < dims->count; i++) {
         tj_expr size = dims->at[i];
-        json_array_append_new(list,
-                              tj_is_number(size)
-                                  ? json_integer(size->number)
-                                  : name_json(arena, size->name ? size->name : tj_expr_text(size)));
+        json_array_append_new(
+            list, tj_is_number(size)
+                      ? json_integer(size->number)
+                      : tj_name_json(arena, size->name ? size->name : tj_expr_text(size)));
     }
     return list;
 }
 
-static json_t *tensor_json(tj_arena *arena, const char *name, const tj_value *value)
+json_t *tj_port_json(tj_arena *arena, const char *name, const tj_type *type)
 {
-    return json_pack("{so ss so}", "name", name_json(arena, name), "dtype",
-                     tj_elem_text(arena, value->type.elem), "shape",
-                     dims_json(arena, tj_shape(value)));
+    return json_pack("{so ss so}", "name", tj_name_json(arena, name), "dtype",
+                     tj_elem_text(arena, type->elem), "shape", dims_json(arena, &type->shape));
 }
 
 static void add_notes(tj_arena *arena, const tj_node *node, const char *const *names,
@@ -56,7 +54,7 @@ static json_t *notes_json(tj_arena *arena, const tj_node *call, const char *cons
     }
     json_t *list = json_array();
     for (int i = 0; i < found.count; i++)
-        json_array_append_new(list, name_json(arena, found.at[i]));
+        json_array_append_new(list, tj_name_json(arena, found.at[i]));
     return list;
 }
 
@@ -83,7 +81,7 @@ json_t *tj_kernel_json(const tj_program *p, const tj_node *call, const char *nam
         tj_note(call, tj_note(call, "split_by") ? "split_by" : "generator")->text, "config",
         tj_note(call, "config")->text, "flops", (json_int_t)tj_estimate(flops), "dtype",
         tj_elem_text(p->arena, holder->type.elem), "type", tj_type_text(p->arena, &holder->type),
-        "tensor", name_json(p->arena, origin.tensor), "order",
+        "tensor", tj_name_json(p->arena, origin.tensor), "order",
         origin.order ? dims_json(p->arena, origin.order) : json_null());
     if (tj_note(call, "candidates"))
         json_object_set_new(kernel, "candidates",
@@ -129,13 +127,13 @@ json_t *tj_program_manifest(const tj_program *p, json_t *machine, json_t *kernel
     const tj_graph *graph = p->graph;
     json_t *symbols = json_array(), *inputs = json_array(), *outputs = json_array();
     for (int i = 0; i < p->symbols.count; i++)
-        json_array_append_new(symbols, name_json(p->arena, p->symbols.at[i]->name));
+        json_array_append_new(symbols, tj_name_json(p->arena, p->symbols.at[i]->name));
     for (int i = 0; i < graph->inputs.count; i++)
-        json_array_append_new(inputs,
-                              tensor_json(p->arena, tj_input_name(graph, i), graph->inputs.at[i]));
+        json_array_append_new(
+            inputs, tj_port_json(p->arena, tj_input_name(graph, i), &graph->inputs.at[i]->type));
     for (int i = 0; i < graph->output->input_count; i++)
         json_array_append_new(
-            outputs, tensor_json(p->arena, tj_output_name(graph, i), graph->output->in[i]));
+            outputs, tj_port_json(p->arena, tj_output_name(graph, i), &graph->output->in[i]->type));
     json_t *memory =
         json_pack("{sI so so}", "weights", (json_int_t)p->weights_size, "workspace",
                   p->symbols.count ? json_null() : json_integer(p->memory.size), "live",

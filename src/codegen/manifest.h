@@ -4,6 +4,10 @@
 
 #include "codegen/program.h"
 
+/* Jansson refuses text that is not UTF-8; such a name appears in its quoted form. */
+json_t *tj_name_json(tj_arena *arena, const char *name);
+/* An entry of "inputs" or "outputs". */
+json_t *tj_port_json(tj_arena *arena, const char *name, const tj_type *type);
 /* An entry of "kernels". */
 json_t *tj_kernel_json(const tj_program *p, const tj_node *call, const char *name, tj_expr flops);
 /* Makes an entry stand for several kernels that run as one, with the lists of all. Takes `parts`.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "codegen/library.h"
+#include "driver/emulation.h"
 #include "driver/error.h"
 #include "driver/pipeline.h"
 #include "driver/project.h"
@@ -28,7 +29,13 @@ static tj_status start(tj_arena *scratch, trijet_model *model)
     tj_library library = {tj_path(scratch, folder->path, folder->library.name),
                           folder->library.contents};
     library.copied = !folder->cached || access(library.path, X_OK) != 0; /* a noexec mount */
-    TJ_TRY(tj_library_load(&model->arena, &library, entry, (void **)&model->entry));
+    TJ_TRY_IN(tj_emulator_read(&model->arena, folder->manifest, &model->emulator), "%s",
+              folder->path);
+    const char *emulator = tj_json_text(json_object_get(folder->manifest, "emulator"), "entry");
+    void *address;
+    TJ_TRY(tj_library_load(&model->arena, &library, emulator ? emulator : entry, &address));
+    model->emulator.entry = emulator ? address : NULL;
+    model->entry = emulator ? model->emulator.entry->entry : address;
     rt_model *weights = NULL;
     int code = model->entry->load(tj_path(scratch, folder->path, folder->weights.name),
                                   &trijet_pool_1, &weights);

@@ -24,15 +24,26 @@ typedef struct {
 } tj_signature;
 
 tj_status tj_signature_read(tj_arena *arena, const json_t *manifest, tj_signature *signature);
+tj_status tj_read_ports(tj_arena *arena, const json_t *manifest, const char *key,
+                        trijet_port **ports, int *count);
 /* "float32[batch, 3]". */
 const char *tj_port_text(tj_arena *arena, const trijet_port *port);
 const char *tj_array_text(tj_arena *arena, const trijet_array *array);
+
+/* What an emulator has besides. */
+typedef struct {
+    const rt_emulator *entry; /* null in any other model */
+    trijet_watch *watches;
+    trijet_port *traces;
+    int watch_count, trace_count;
+} tj_emulator;
 
 struct trijet_model {
     tj_arena arena;
     tj_folder folder;
     tj_signature signature;
     const rt_entry *entry;
+    tj_emulator emulator;
     rt_model *weights;
     _Atomic(struct tj_seat *) seats; /* one for each caller at a time; the list only grows */
     void (*warn)(void *context, const char *message);

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/emulation.h"
 #include "driver/error.h"
-#include "driver/model.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -16,23 +16,29 @@ typedef struct tj_seat {
     int64_t **shapes; /* of the outputs */
     const void **inputs;
     void **outputs;
+    int64_t *overflows; /* these two are an emulator's */
+    int *float_bytes;
 } seat;
 
-static seat *new_seat(const tj_signature *s)
+static seat *new_seat(const tj_signature *s, int watch_count)
 {
     size_t numbers = (size_t)s->symbol_count + (size_t)s->output_count * TRIJET_MAX_RANK;
     size_t pointers = (size_t)s->input_count + 2 * (size_t)s->output_count;
     size_t size = sizeof(seat) + numbers * sizeof(int64_t) + pointers * sizeof(void *);
+    size += (size_t)watch_count * sizeof(int64_t)
+            + (size_t)(s->input_count + s->output_count) * sizeof(int);
     size = (size / CACHE_LINE + 1) * CACHE_LINE;
     seat *new = aligned_alloc(CACHE_LINE, size);
     if (!new)
         return NULL;
     memset(new, 0, size);
     new->taken = true;
-    new->sizes = (int64_t *)(new + 1);
+    new->overflows = (int64_t *)(new + 1);
+    new->sizes = new->overflows + watch_count;
     new->shapes = (int64_t **)(new->sizes + numbers);
     new->outputs = (void **)(new->shapes + s->output_count);
     new->inputs = (const void **)(new->outputs + s->output_count);
+    new->float_bytes = (int *)(new->inputs + s->input_count);
     for (int i = 0; i < s->output_count; i++) {
         new->shapes[i] = new->sizes + s->symbol_count + (size_t)i *TRIJET_MAX_RANK;
         memcpy(new->shapes[i], s->outputs[i].dims, sizeof s->outputs[i].dims);
@@ -46,7 +52,7 @@ static seat *take_seat(trijet_model *model)
         if (!atomic_load_explicit(&s->taken, memory_order_relaxed)
             && !atomic_exchange_explicit(&s->taken, true, memory_order_acquire))
             return s;
-    seat *new = new_seat(&model->signature);
+    seat *new = new_seat(&model->signature, model->emulator.watch_count);
     while (new && !atomic_compare_exchange_weak(&model->seats, &new->next, new))
         continue;
     return new;
@@ -94,12 +100,21 @@ __attribute__((cold)) static trijet_error *refuse(mismatch m)
     return tj_enter(NULL, describe, &m);
 }
 
-static trijet_error *bind_inputs(const tj_signature *s, const trijet_array *inputs, int64_t *sizes)
+static bool suits(const trijet_model *model, trijet_dtype given, const trijet_port *port)
 {
+    return given == port->dtype
+           || (model->emulator.entry && port->dtype <= TRIJET_BF16
+               && (given == TRIJET_F32 || given == TRIJET_F64));
+}
+
+static trijet_error *bind_inputs(const trijet_model *model, const trijet_array *inputs,
+                                 int64_t *sizes)
+{
+    const tj_signature *s = &model->signature;
     for (int i = 0; i < s->input_count; i++) {
         const trijet_port *port = &s->inputs[i];
         const trijet_array *array = &inputs[i];
-        if (array->dtype != port->dtype || array->rank != port->rank)
+        if (!suits(model, array->dtype, port) || array->rank != port->rank)
             return refuse((mismatch){"input", port, array});
         for (int axis = 0; axis < port->rank; axis++) {
             int64_t size = array->dims[axis];
@@ -126,7 +141,7 @@ static trijet_error *error_of(const trijet_model *model, int code)
 
 static trijet_error *find_shapes(const trijet_model *model, const trijet_array *inputs, seat *s)
 {
-    trijet_error *error = bind_inputs(&model->signature, inputs, s->sizes);
+    trijet_error *error = bind_inputs(model, inputs, s->sizes);
     if (error || !model->signature.outputs_vary)
         return error;
     return error_of(model, model->entry->output_shapes(s->sizes, s->shapes));
@@ -150,21 +165,22 @@ trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inpu
 
 static bool has_shape(const trijet_array *array, const trijet_port *port, const int64_t *dims)
 {
-    bool same = array->dtype == port->dtype && array->rank == port->rank;
+    bool same = array->rank == port->rank;
     for (int axis = 0; axis < port->rank && same; axis++)
         same = array->dims[axis] == dims[axis];
     return same;
 }
 
-static trijet_error *collect_data(const tj_signature *signature, const trijet_array *inputs,
+static trijet_error *collect_data(const trijet_model *model, const trijet_array *inputs,
                                   const trijet_array *outputs, seat *s)
 {
+    const tj_signature *signature = &model->signature;
     for (int i = 0; i < signature->input_count; i++)
         if (!(s->inputs[i] = inputs[i].data) && trijet_array_bytes(&inputs[i]))
             return tj_error("input \"%s\" has no data", signature->inputs[i].name);
     for (int i = 0; i < signature->output_count; i++) {
         const trijet_port *port = &signature->outputs[i];
-        if (!has_shape(&outputs[i], port, s->shapes[i])) {
+        if (!suits(model, outputs[i].dtype, port) || !has_shape(&outputs[i], port, s->shapes[i])) {
             trijet_port sized = {port->name, port->dtype, port->rank};
             memcpy(sized.dims, s->shapes[i], sizeof sized.dims);
             return refuse((mismatch){"output", &sized, &outputs[i]});
@@ -175,35 +191,88 @@ static trijet_error *collect_data(const tj_signature *signature, const trijet_ar
     return NULL;
 }
 
-static int launch(const trijet_model *model, seat *s, rt_observer observer, void *context)
+/* What a caller asks for besides the outputs. */
+typedef struct {
+    rt_observer observer;
+    void *context;
+    bool is_emulation; /* the caller sees to the overflows */
+    int64_t *overflows;
+    double *const *traces;
+} extras;
+
+typedef struct {
+    const trijet_model *model;
+    const trijet_array *inputs;
+} feed;
+
+static tj_status check_limits(tj_arena *scratch, void *argument)
+{
+    const feed *f = argument;
+    return tj_check_limits(scratch, f->model, f->inputs);
+}
+
+static trijet_error *emulate(const trijet_model *model, const trijet_array *inputs,
+                             const trijet_array *outputs, seat *s, const extras *x)
+{
+    int input_count = model->signature.input_count;
+    for (int i = 0; i < input_count + model->signature.output_count; i++)
+        s->float_bytes[i] = tj_elem_size(
+            TJ_ELEM(i < input_count ? inputs[i].dtype : outputs[i - input_count].dtype));
+    const rt_request request = {s->float_bytes, x->overflows ? x->overflows : s->overflows,
+                                x->traces};
+    int code = model->emulator.entry->run(s->workspace, s->sizes, s->inputs, s->outputs, &request);
+    if (!code && !x->is_emulation)
+        tj_warn_of_overflows(model, request.overflows);
+    trijet_error *error = code ? tj_enter(NULL, check_limits, &(feed){model, inputs}) : NULL;
+    return error ? error : error_of(model, code);
+}
+
+static trijet_error *launch(const trijet_model *model, const trijet_array *inputs,
+                            const trijet_array *outputs, seat *s, const extras *x)
 {
     const rt_entry *entry = model->entry;
     int code = s->workspace ? 0 : entry->workspace_new(model->weights, &s->workspace);
     if (code) {
         s->workspace = NULL;
-        return code;
+        return error_of(model, code);
     }
-    if (observer)
-        entry->observe(s->workspace, observer, context);
-    code = entry->run(s->workspace, s->sizes, s->inputs, s->outputs);
-    if (observer)
+    if (x->observer)
+        entry->observe(s->workspace, x->observer, x->context);
+    trijet_error *error =
+        model->emulator.entry
+            ? emulate(model, inputs, outputs, s, x)
+            : error_of(model, entry->run(s->workspace, s->sizes, s->inputs, s->outputs));
+    if (x->observer)
         entry->observe(s->workspace, NULL, NULL);
-    return code;
+    return error;
 }
 
-trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
-                              const trijet_array *outputs, rt_observer observer, void *context)
+static trijet_error *run(trijet_model *model, const trijet_array *inputs,
+                         const trijet_array *outputs, const extras *x)
 {
     seat *s = take_seat(model);
     if (!s)
         return tj_error("out of memory");
     trijet_error *error = find_shapes(model, inputs, s);
     if (!error)
-        error = collect_data(&model->signature, inputs, outputs, s);
+        error = collect_data(model, inputs, outputs, s);
     if (!error)
-        error = error_of(model, launch(model, s, observer, context));
+        error = launch(model, inputs, outputs, s, x);
     leave(s);
     return error;
+}
+
+trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
+                              const trijet_array *outputs, rt_observer observer, void *context)
+{
+    return run(model, inputs, outputs, &(extras){observer, context});
+}
+
+trijet_error *trijet_emulate(trijet_model *model, const trijet_array *inputs,
+                             const trijet_array *outputs, int64_t *overflows, double *const *traces)
+{
+    return run(model, inputs, outputs,
+               &(extras){.is_emulation = true, .overflows = overflows, .traces = traces});
 }
 
 trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,

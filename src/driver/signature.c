@@ -66,8 +66,8 @@ static bool read_port(const json_t *object, trijet_port *port)
     return true;
 }
 
-static tj_status read_ports(tj_arena *arena, const json_t *manifest, const char *key,
-                            trijet_port **ports, int *count)
+tj_status tj_read_ports(tj_arena *arena, const json_t *manifest, const char *key,
+                        trijet_port **ports, int *count)
 {
     const json_t *list = json_object_get(manifest, key);
     *count = (int)json_array_size(list);
@@ -110,8 +110,8 @@ tj_status tj_signature_read(tj_arena *arena, const json_t *manifest, tj_signatur
 {
     tj_signature *s = signature;
     *s = (tj_signature){0};
-    TJ_TRY(read_ports(arena, manifest, "inputs", &s->inputs, &s->input_count));
-    TJ_TRY(read_ports(arena, manifest, "outputs", &s->outputs, &s->output_count));
+    TJ_TRY(tj_read_ports(arena, manifest, "inputs", &s->inputs, &s->input_count));
+    TJ_TRY(tj_read_ports(arena, manifest, "outputs", &s->outputs, &s->output_count));
     for (int i = 0; i < s->output_count; i++)
         for (int axis = 0; axis < s->outputs[i].rank; axis++)
             s->outputs_vary |= s->outputs[i].dims[axis] < 0;

@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support STATIC support.c tile_rig.c)
+add_library(test_support STATIC support.c tile_rig.c emulator_rig.c)
 target_link_libraries(test_support PUBLIC trijet PkgConfig::CMOCKA)
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
@@ -11,8 +11,9 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-# The C++ of an HLS project needs the headers that this Python's hls4ml carries.
-set_tests_properties(test_hls PROPERTIES ENVIRONMENT "TRIJET_PYTHON=${Python_EXECUTABLE}")
+# These build C++ with the headers that this Python's hls4ml carries.
+set_tests_properties(test_hls test_fixed_casts
+                     PROPERTIES ENVIRONMENT "TRIJET_PYTHON=${Python_EXECUTABLE}")
 
 add_executable(run_cases run_cases.c)
 target_link_libraries(run_cases test_support)

@@ -4,12 +4,13 @@
 
 #include <string.h>
 
-#include "ir/interpret.h"
-#include "support.h"
+#include "base/files.h"
+#include "base/process.h"
+#include "emulator_rig.h"
 #include "targets/fpga/evaluate.h"
 #include "targets/fpga/fixed_graph.h"
 
-enum { SAMPLES = 35, MAX_WATCHES = 256 };
+enum { SAMPLES = 35, MAX_WATCHES = 512 };
 enum { HEIGHT = 1, WIDTH, CHANNELS }; /* the axes of every layer's result, after one of size 1 */
 
 /* Outputs that say what a watch must see; -1 where there is none. */
@@ -26,16 +27,11 @@ typedef struct {
     int watch_count;
 } maker;
 
-static tj_elem fixed(int width, int fraction, bool is_unsigned)
-{
-    return (tj_elem){TJ_FIXED, (uint8_t)width, (int16_t)(width - fraction), is_unsigned};
-}
-
 static tj_elem any_type(maker *m, int widest)
 {
     int width = pick(m->f, 0, 3) ? pick(m->f, widest / 2, widest) : pick(m->f, 1, widest);
     int integer = pick(m->f, 0, 3) ? pick(m->f, 1, 6) : pick(m->f, -2, width + 2);
-    tj_elem type = fixed(width, width - integer, !pick(m->f, 0, 4));
+    tj_elem type = fixed_type(width, width - integer, !pick(m->f, 0, 4));
     type.rounding = pick(m->f, 0, 1) ? 0 : (uint8_t)pick(m->f, 0, TJ_ROUND_HALF_EVEN);
     type.overflow = (uint8_t)pick(m->f, 0, pick(m->f, 0, 2) ? TJ_SATURATE : TJ_WRAP_SIGN_MAGNITUDE);
     type.saturation_bits = pick(m->f, 0, 9) ? 0 : (uint8_t)pick(m->f, 0, width);
@@ -67,16 +63,14 @@ static int add_output(maker *m, tj_value *x, tj_kind kind)
 /* As floats, and in pieces that doubles hold exactly. */
 static void show(maker *m, tj_value *x)
 {
-    enum { PIECE = 48 };
-    tj_elem type = x->type.elem;
     add_output(m, x, TJ_F64);
-    for (int low = 0; type.width > PIECE && low < type.width; low += PIECE)
-        add_output(m, tj_cast(m->b, x, fixed(PIECE, tj_fraction_bits(type) - low, true)), TJ_F64);
+    if (x->type.elem.width > PIECE_BITS)
+        add_pieces(m->b, x, &m->outputs);
 }
 
 static tj_elem unbounded(tj_elem type)
 {
-    tj_elem wide = fixed(220, tj_fraction_bits(type), false);
+    tj_elem wide = fixed_type(220, tj_fraction_bits(type), false);
     wide.rounding = type.rounding;
     return wide;
 }
@@ -203,8 +197,8 @@ static tj_value *join(maker *m, tj_value *x)
 static tj_value *look_up(maker *m, tj_value *x)
 {
     int bits = pick(m->f, 1, 6), row = pick(m->f, 1, 2);
-    tj_elem index = fixed(bits, 0, pick(m->f, 0, 1)); /* a negative one counts from the end */
-    tj_value *scaled = tj_mul(m->b, x, tj_scalar(m->b, fixed(5, 0, true), 8));
+    tj_elem index = fixed_type(bits, 0, pick(m->f, 0, 1)); /* a negative one counts from the end */
+    tj_value *scaled = tj_mul(m->b, x, tj_scalar(m->b, fixed_type(5, 0, true), 8));
     tj_value *table = weights(m, TJ_NUMBERS(m->b->exprs, 1 << bits, row));
     tj_value *rows = TJ_APPLY(m->b, &tj_op_lookup, TJ_IN(table, tj_cast(m->b, scaled, index)));
     return tj_merge_axes(m->b, rows, CHANNELS, CHANNELS + 2);
@@ -266,7 +260,7 @@ static tj_graph *random_graph(maker *m, int chains)
 
 /* Running. */
 
-static double *random_samples(fixture *f, const tj_graph *graph)
+static samples random_samples(fixture *f, const tj_graph *graph)
 {
     int64_t count = SAMPLES * tj_count(graph->inputs.at[0])->number;
     double *x = TJ_NEW(&f->arena, double, count);
@@ -276,63 +270,28 @@ static double *random_samples(fixture *f, const tj_graph *graph)
                : kind   ? ldexp(pick(f, -64, 64), -bits)
                         : ldexp(uniform(f, -1, 1), 3 * bits);
     }
-    return x;
+    return (samples){graph, SAMPLES, x};
 }
 
-static double **interpret_samples(fixture *f, const tj_graph *graph, const double *x)
+static void assert_overflows(const samples *s, witness w, double *const *wanted, int64_t count)
 {
-    int count = graph->output->input_count;
-    double **results = TJ_NEW(&f->arena, double *, count);
-    tj_tensor input = random_tensor(f, &graph->inputs.at[0]->type, NULL), *outputs;
-    for (int i = 0; i < count; i++)
-        results[i] = TJ_NEW(&f->arena, double, SAMPLES *tj_count(graph->output->in[i])->number);
-    for (int64_t sample = 0, size = tj_tensor_count(&input); sample < SAMPLES; sample++) {
-        for (int64_t k = 0; k < size; k++)
-            tj_store_cells(input.elem, input.blob->data, k, 1, 1, &(tj_cell){x[sample * size + k]});
-        assert_ok(interpret(f, graph, &input, &outputs));
-        for (int i = 0; i < count; i++)
-            for (int64_t k = 0, own = tj_tensor_count(&outputs[i]); k < own; k++)
-                results[i][sample * own + k] = tj_tensor_at(&outputs[i], k);
-    }
-    return results;
+    if (w.overflows < 0)
+        return;
+    int64_t total = 0;
+    for (int64_t k = 0; k < values_in_output(s, w.overflows); k++)
+        total += wanted[w.overflows][k] != 0;
+    assert_int_equal(count, total);
 }
 
-static int64_t values_in(const tj_graph *graph, int output)
+static void assert_sighting(const samples *s, witness w, double *const *wanted, tj_sighting seen)
 {
-    return SAMPLES * tj_count(graph->output->in[output])->number;
-}
-
-static void assert_close(const tj_graph *graph, double *const *got, double *const *wanted,
-                         double tolerance)
-{
-    for (int i = 0; i < graph->output->input_count; i++)
-        for (int64_t k = 0; k < values_in(graph, i); k++)
-            if (!(fabs(got[i][k] - wanted[i][k]) <= tolerance))
-                fail_msg("output %d, element %lld: %.17g, not %.17g", i, (long long)k, got[i][k],
-                         wanted[i][k]);
-}
-
-static void assert_overflows(const tj_graph *graph, witness w, double *const *wanted, int64_t count)
-{
-    double total = 0;
-    for (int64_t k = 0; w.overflows >= 0 && k < values_in(graph, w.overflows); k++)
-        total += wanted[w.overflows][k];
-    if (w.overflows >= 0 && (double)count != total)
-        fail_msg("output %d shows %g overflows, not %lld", w.overflows, total, (long long)count);
-}
-
-static void assert_sighting(const tj_graph *graph, witness w, double *const *wanted,
-                            tj_sighting seen)
-{
-    assert_overflows(graph, w, wanted, seen.overflows);
+    assert_overflows(s, w, wanted, seen.overflows);
     double low = INFINITY, high = -INFINITY;
-    for (int64_t k = 0; w.values >= 0 && k < values_in(graph, w.values); k++) {
+    for (int64_t k = 0; w.values >= 0 && k < values_in_output(s, w.values); k++) {
         low = fmin(low, wanted[w.values][k]);
         high = fmax(high, wanted[w.values][k]);
     }
-    if (w.values < 0 ? seen.low > seen.high : seen.low != low || seen.high != high)
-        fail_msg("output %d lies in [%g, %g], not [%g, %g]", w.values, low, high, seen.low,
-                 seen.high);
+    assert_true(w.values < 0 ? seen.low <= seen.high : seen.low == low && seen.high == high);
 }
 
 static void the_evaluator_agrees_with_the_interpreter(void **state)
@@ -340,48 +299,184 @@ static void the_evaluator_agrees_with_the_interpreter(void **state)
     fixture *f = *state;
     for (int trial = 0; trial < 400; trial++, renew(f)) {
         maker m = {f};
-        const tj_graph *graph = random_graph(&m, 1);
-        const double *x = random_samples(f, graph);
-        double **wanted = interpret_samples(f, graph, x),
-               **got = TJ_NEW(&f->arena, double *, m.outputs.count);
+        const samples s = random_samples(f, random_graph(&m, 1));
+        double **wanted = interpret_samples(f, &s);
+        double **got = TJ_NEW(&f->arena, double *, m.outputs.count);
         tj_sighting sightings[MAX_WATCHES];
-        assert_ok(tj_fpga_evaluate(&f->arena, graph, SAMPLES, &x, got, sightings));
-        assert_close(graph, got, wanted, 0);
+        assert_ok(tj_fpga_evaluate(&f->arena, s.graph, s.count, &s.values, got, sightings));
+        assert_outputs(&s, got, wanted, 0);
         for (int i = 0; i < m.watch_count; i++)
-            assert_sighting(graph, m.witnesses[i], wanted, sightings[i]);
+            assert_sighting(&s, m.witnesses[i], wanted, sightings[i]);
     }
+}
+
+static void the_emulator_agrees_with_the_interpreter(void **state)
+{
+    fixture *f = *state;
+    maker m = {f};
+    const samples s = random_samples(f, random_graph(&m, 60));
+    trijet_model *model = compile_emulator(f, tj_graph_text(s.graph), f->parameter);
+    if (!model)
+        skip();
+    int64_t overflows[MAX_WATCHES];
+    double **wanted = interpret_samples(f, &s);
+    assert_outputs(&s, emulate_samples(f, model, &s, overflows), wanted, 0);
+    for (int i = 0; i < m.watch_count; i++)
+        assert_overflows(&s, m.witnesses[i], wanted, overflows[i]);
 }
 
 static void the_evaluator_runs_floats(void **state)
 {
     fixture *f = *state;
-    const tj_graph *graph =
-        parse(f, "%x = input : f32[1,4,3,2]\n"
-                 "%0 = conv %x, [[[[1, -2, 0.5], [0, 1, 3]]], [[[2, 0, 1], [-1, 1, 0]]]],"
-                 "  [0.5, 0, -1] {before = [1, 0], after = [0, 0]}\n"
-                 "%1 = tanh %0\n"
-                 "%2 = max_pool %1 {window = [3, 1]}\n"
-                 "%3 = softmax %2 {axis = 3}\n"
-                 "%4 = argmax %2 {axis = 2}\n"
-                 "%5 = gather [[1, 2], [3, 4], [5, 6]], %4\n"
-                 "%6 = transpose %3 {order = [0, 1, 3, 2]}\n"
-                 "%7 = matmul %3, %6\n"
-                 "%8 = cast %1 {to = fixed<6,1,half_even,saturate>}\n"
-                 "%9 = cast %8 {to = f32}\n"
-                 "%10 = exp %9\n"
-                 "output %3, %5, %7, %10");
-    double *x = random_samples(f, graph), *got[4];
-    for (int i = 0; i < SAMPLES * 24; i++)
-        x[i] = (float)sin(x[i]);
-    assert_ok(tj_fpga_evaluate(&f->arena, graph, SAMPLES, (const double *[]){x}, got, NULL));
-    assert_close(graph, got, interpret_samples(f, graph, x), 1e-6);
+    const tj_graph *graph = parse(
+        f, "%x = input : f32[1,4,3,2]\n"
+           "%0 = conv %x, [[[[1, -2, 0.5], [0, 1, 3]]], [[[2, 0, 1], [-1, 1, 0]]]], [0.5, 0, -1]\n"
+           "     {before = [1, 0], after = [0, 0]}\n"
+           "%1 = tanh %0\n"
+           "%2 = max_pool %1 {window = [3, 1]}\n"
+           "%3 = softmax %2 {axis = 3}\n"
+           "%4 = argmax %2 {axis = 2}\n"
+           "%5 = gather [[1, 2], [3, 4], [5, 6]], %4\n"
+           "%6 = transpose %3 {order = [0, 1, 3, 2]}\n"
+           "%7 = matmul %3, %6\n"
+           "%8 = cast %1 {to = fixed<6,1,half_even,saturate>}\n"
+           "%9 = cast %8 {to = f32}\n"
+           "%10 = exp %9\n"
+           "output %3, %5, %7, %10");
+    double x[SAMPLES * 24], *got[4];
+    for (int i = 0; i < TJ_COUNT(x); i++)
+        x[i] = (float)uniform(f, -1, 1);
+    const samples s = {graph, SAMPLES, x};
+    assert_ok(tj_fpga_evaluate(&f->arena, graph, s.count, &s.values, got, NULL));
+    assert_outputs(&s, got, interpret_samples(f, &s), 1e-6);
 }
+
+/* The interface. */
+
+static const char scaler[] =
+    "%x = input \"x\" : f32[1,2]\n"
+    "%i = input \"i\" : i32[]\n"
+    "%0 = cast %x {to = fixed<60,4>, !limit = 1}\n"
+    "%1 = call %0 (\n"
+    "  %a = input : fixed<60,4>[1,2]\n"
+    "  %b = mul %a, fixed<3,3>(2)\n"
+    "  %c = cast %b {to = fixed<60,4,down,saturate>, !watch = 0, !role = \"result\"}\n"
+    "  output %c\n"
+    ") @\"twice\"\n"
+    "%2 = cast %1 {to = f32}\n"
+    "%3 = cast %i {to = fixed<8,8>}\n"
+    "%4 = lookup fixed<8,8>([10, 20, 30]), %3 @\"table\"\n"
+    "%5 = cast %4 {to = i16}\n"
+    "output %2 \"y\", %5 \"entry\"";
+
+static trijet_model *compile_scaler(fixture *f)
+{
+    tj_graph *graph = parse(f, scaler);
+    tj_annotate(graph->output->in[0]->node->in[0]->node, TJ_INT("trace", 1));
+    return compile_emulator(f, tj_graph_text(graph), "native");
+}
+
+typedef struct {
+    double x[2];
+    int32_t i;
+    float y[2];
+    int16_t entry;
+    int64_t overflows;
+    double trace[2];
+} exchange;
+
+static trijet_error *run_scaler(trijet_model *model, exchange *e)
+{
+    const trijet_array in[] = {{TRIJET_F64, 2, {1, 2}, e->x}, {TRIJET_I32, 1, {1}, &e->i}};
+    const trijet_array out[] = {{TRIJET_F32, 2, {1, 2}, e->y}, {TRIJET_I16, 1, {1}, &e->entry}};
+    return trijet_emulate(model, in, out, &e->overflows, (double *[]){e->trace});
+}
+
+static void runs_give_counts_traces_and_reasons(void **state)
+{
+    fixture *f = *state;
+    assert_ok(tj_register_fixed_ops(f->registry));
+    trijet_model *model = compile_scaler(f);
+    int count;
+    assert_string_equal(trijet_watches(model, &count)->layer, "twice");
+    assert_string_equal(trijet_traces(model, &count)->name, "twice");
+
+    /* A float would have lost the last bit of the input, and a double that of the output's tie. */
+    exchange e = {{0.5 + 0x1p-25 + 0x1p-53, -5}, 2};
+    assert_done(run_scaler(model, &e));
+    assert_true(e.y[0] == 1 + 0x1p-23F && e.y[1] == -8 && e.entry == 30 && e.overflows == 1);
+    assert_true(e.trace[0] == 2 * e.x[0] && e.trace[1] == -8);
+
+    assert_refused(run_scaler(model, &(exchange){{1, 40}}),
+                   "input \"x\" has the value 40, outside");
+    assert_refused(run_scaler(model, &(exchange){{1, 40}}), "give it the type fixed<63,7");
+    assert_refused(run_scaler(model, &(exchange){{NAN, 0}}), "input \"x\" has a NaN");
+    assert_refused(run_scaler(model, &(exchange){.i = 3}), "\"table\": an index is out of range");
+}
+
+static void any_batch_runs_on_threads(void **state)
+{
+    fixture *f = *state;
+    enum { MANY = 100003 };
+    const tj_graph *graph = parse(f, "%x = input : f32[1]\n"
+                                     "%0 = cast %x {to = ufixed<16,16>, !watch = 0}\n"
+                                     "%1 = cast %0 {to = f32}\n"
+                                     "output %1");
+    trijet_model *model = compile_emulator(f, tj_graph_text(graph), "native");
+    double *x = TJ_NEW(&f->arena, double, MANY);
+    for (int i = 0; i < MANY; i++)
+        x[i] = i;
+    const int64_t counts[] = {MANY, 0, 1, 32};
+    for (int i = 0; i < TJ_COUNT(counts); i++) {
+        int64_t overflows;
+        const double *y = *emulate_samples(f, model, &(samples){graph, counts[i], x}, &overflows);
+        assert_int_equal(overflows, tj_max(counts[i] - 65536, 0));
+        for (int k = 0; k < counts[i]; k++)
+            assert_true(y[k] == k % 65536);
+    }
+}
+
+static void a_saved_emulator_stands_alone(void **state)
+{
+    static const char program[] =
+        "#include \"model.h\"\n"
+        "int main() {\n"
+        "    model_t *m; model_workspace_t *w;\n"
+        "    if (model_load(\"model.weights\", &m) || model_workspace_new(m, &w)) return 1;\n"
+        "    float x[] = {1.5, 7}, y[2]; int32_t i = 1; int16_t entry; int64_t one = 1, count;\n"
+        "    const void *in[] = {x, &i}; void *out[] = {y, &entry};\n"
+        "    if (model_run(w, &one, in, out) || y[0] != 3 || entry != 20) return 2;\n"
+        "    return model_emulate(w, &one, in, out, nullptr, &count, nullptr) || count != 1;\n"
+        "}\n";
+    fixture *f = *state;
+    assert_ok(tj_register_fixed_ops(f->registry));
+    const tj_bytes text = tj_bytes_of(program);
+    const char *folder,
+        *words[] = {tj_find_program(&f->arena, "sh"), "-c",
+                    "make libmodel.a && c++ main.cpp libmodel.a -pthread && ./a.out", NULL};
+    assert_ok(tj_temporary_folder(&f->arena, NULL, &folder));
+    assert_done(trijet_save(compile_scaler(f), folder));
+    assert_ok(tj_write_file(&f->arena, tj_path(&f->arena, folder, "main.cpp"), 0600, &text, 1));
+    assert_ok(
+        tj_run_commands(&f->arena, folder, &(tj_strings){words, TJ_COUNT(words)}, 1, NULL, ""));
+}
+
+#define ON_CPU(cpu)                                                                              \
+    {                                                                                            \
+        "the emulator on " cpu, the_emulator_agrees_with_the_interpreter, set_up, tear_down, cpu \
+    }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(the_evaluator_agrees_with_the_interpreter),
         TEST(the_evaluator_runs_floats),
+        ON_CPU("avx512"),
+        ON_CPU("avx2"),
+        ON_CPU("generic"),
+        TEST(runs_give_counts_traces_and_reasons),
+        TEST(any_batch_runs_on_threads),
+        TEST(a_saved_emulator_stands_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

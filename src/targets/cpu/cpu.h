@@ -2,6 +2,7 @@
 #ifndef TJ_TARGETS_CPU_CPU_H
 #define TJ_TARGETS_CPU_CPU_H
 
+#include "codegen/lane_program.h"
 #include "codegen/product.h"
 #include "trijet/flow.h"
 
@@ -13,5 +14,9 @@ tj_status tj_cpu_resolve(tj_arena *arena, const char *choice, const char **instr
  * "entry" (the name of the rt_entry), "cpu", "threads", "symbols", "inputs", "outputs", "kernels"
  * and "memory"; docs/formats.md describes them. */
 tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product);
+/* The same for an emulator, whose inputs and outputs are those of `ports`. Their one symbol is the
+ * number of samples. */
+tj_status tj_cpu_write_emulator(const tj_graph *ports, const tj_lane_program *lanes,
+                                tj_product_files *product);
 
 #endif

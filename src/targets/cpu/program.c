@@ -100,7 +100,7 @@ static tj_status write_calls(tj_program *p, tj_frame *f, const tj_nodes *calls)
 tj_status tj_cpu_write_program(const tj_graph *graph, tj_cpu_program *program)
 {
     static const tj_dialect dialect = {.target = "cpu",
-                                       .first_own_error = 7,
+                                       .first_own_error = TJ_CPU_FIRST_OWN_ERROR,
                                        .alignment = 1,
                                        .copy = "memcpy(",
                                        .test = "*(const uint8_t *)(",

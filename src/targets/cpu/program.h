@@ -21,6 +21,17 @@ typedef struct {
     tj_expr shared_work;  /* the cycles of the kernels that threads share */
 } tj_cpu_program;
 
+enum { TJ_CPU_FIRST_OWN_ERROR = 7 }; /* after those of rt-runtime.h */
+
+/* What a program needs in its folder, besides what all have. */
+typedef struct {
+    bool has_whole_files; /* each of its functions is one */
+    const char *declarations, *definitions;
+    const char *const *headers; /* of the runtime, without "rt-", ending in null */
+} tj_cpu_extras;
+
+void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extras,
+                        tj_product_files *product);
 tj_status tj_cpu_write_program(const tj_graph *graph, tj_cpu_program *program);
 
 const char *tj_function_prototype(const tj_program *program, int number);

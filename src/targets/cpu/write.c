@@ -8,13 +8,18 @@
 /* Kernels compile in parallel by files of about this much source. */
 enum { FILE_BYTES = 24000 };
 
-static const char *const base_flags[] = {
-    "-std=gnu11",           "-O2", "-fPIC", "-fwrapv", "-ffp-contract=fast", "-fno-math-errno",
-    "-fno-strict-aliasing", NULL};
+static const char *const base_flags[] = {"-std=gnu11",
+                                         "-O2",
+                                         "-fPIC",
+                                         "-fwrapv",
+                                         "-ffp-contract=fast",
+                                         "-fno-math-errno",
+                                         "-fno-strict-aliasing",
+                                         "-fopenmp-simd",
+                                         NULL};
 static const char *const link_flags[] = {"-shared", "-pthread", "-lm", NULL};
-static const char *const headers[] = {"entry.h",   "runtime.h",  "call.h",
-                                      "convert.h", "vector.h",   "vector_math.h",
-                                      "tile.h",    "winograd.h", "bands.h"};
+static const char *const headers[] = {"entry.h",   "runtime.h", "call.h",
+                                      "convert.h", "vector.h",  NULL};
 
 typedef struct {
     const tj_cpu_program *cpu;
@@ -22,6 +27,7 @@ typedef struct {
     tj_arena *arena;
     tj_product_files *product;
     const tj_isa *isa;
+    const tj_cpu_extras *extras;
 } folder;
 
 static const char *const *kernel_flags(const folder *f)
@@ -53,8 +59,10 @@ static const char *add_kernels(folder *f)
     tj_strings objects = {0};
     for (int i = 0; i < f->cpu->functions.count;) {
         tj_text text = {.arena = f->arena};
-        tj_print(&text, "%s", tj_embedded("cpu/templates/kernels.c.in"));
-        for (; i < f->cpu->functions.count && text.length < FILE_BYTES; i++)
+        bool is_whole = f->extras->has_whole_files;
+        tj_print(&text, "%s",
+                 is_whole ? f->cpu->functions.at[i++] : tj_embedded("cpu/templates/kernels.c.in"));
+        for (; !is_whole && i < f->cpu->functions.count && text.length < FILE_BYTES; i++)
             append_function(&text, f, i);
         tj_add_text_file(f->arena, f->product,
                          tj_format(f->arena, "%s-kernels-%d.c", p->name, objects.count), text.chars,
@@ -88,7 +96,7 @@ static void add_model(folder *f)
         tj_size_hole("shared_work", f->cpu->shared_work),
         {"weights_header", p->weights.pieces.at[0].bytes},
         {"weights_bytes", .number = p->weights_size},
-        {"interface", text.interface},
+        {"interface", tj_format(f->arena, "%s%s", text.interface, f->extras->definitions)},
     };
     tj_add_text_file(f->arena, f->product, tj_format(f->arena, "%s-steps.c", p->name),
                      tj_render(f->arena, "cpu/templates/model.c.in", holes, TJ_COUNT(holes)),
@@ -115,24 +123,37 @@ static void add_makefile(folder *f, const char *kernel_objects)
                      NULL);
 }
 
-tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
+static void add_headers(folder *f, const char *const *names)
 {
-    tj_cpu_program cpu;
-    TJ_TRY(tj_cpu_write_program(graph, &cpu));
-    const tj_program p = cpu.program;
-    *product =
-        (tj_product_files){.library = tj_format(p.arena, "lib%s.so", p.name),
-                           .link_flags = link_flags,
-                           .compiler_advice = tj_cpu_compiler_advice(tj_cpu_isa(graph->module)),
-                           .manifest = tj_cpu_manifest(&cpu)};
-    folder f = {&cpu, &p, p.arena, product, tj_cpu_isa(graph->module)};
-    TJ_PUSH(p.arena, product->files, p.weights);
+    for (; *names; names++)
+        tj_add_text_file(f->arena, f->product, tj_format(f->arena, "rt-%s", *names),
+                         tj_embedded(tj_format(f->arena, "cpu/rt-%s", *names)), NULL);
+}
+
+void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extras,
+                        tj_product_files *product)
+{
+    const tj_program *p = &program->program;
+    folder f = {program, p, p->arena, product, tj_cpu_isa(p->graph->module), extras};
+    *product = (tj_product_files){.library = tj_format(p->arena, "lib%s.so", p->name),
+                                  .link_flags = link_flags,
+                                  .compiler_advice = tj_cpu_compiler_advice(f.isa),
+                                  .manifest = tj_cpu_manifest(program)};
+    TJ_PUSH(p->arena, product->files, p->weights);
     add_makefile(&f, add_kernels(&f));
     add_model(&f);
-    tj_add_header(&p, product, "");
-    tj_add_example(&p, product, tj_typical_sizes(graph));
-    for (int i = 0; i < TJ_COUNT(headers); i++)
-        tj_add_text_file(f.arena, product, tj_format(p.arena, "rt-%s", headers[i]),
-                         tj_embedded(tj_format(p.arena, "cpu/rt-%s", headers[i])), NULL);
+    tj_add_header(p, product, extras->declarations);
+    tj_add_example(p, product, tj_typical_sizes(p->graph));
+    add_headers(&f, headers);
+    add_headers(&f, extras->headers);
+}
+
+tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
+{
+    const tj_cpu_extras extras = {false, "", "",
+                                  TJ_NAMES("vector_math.h", "tile.h", "winograd.h", "bands.h")};
+    tj_cpu_program program;
+    TJ_TRY(tj_cpu_write_program(graph, &program));
+    tj_cpu_write_files(&program, &extras, product);
     return TJ_OK;
 }
