@@ -277,7 +277,7 @@ static void compare_sample(fixture *f, const tj_graph *graph, const tj_hls_libra
                 fail_msg("element %d of output %d is %.17g, not %.17g\n%s", (int)k, i, out[i][k],
                          tj_tensor_at(&wanted[i], k),
                          tj_is(y, &tj_op_call) ? tj_graph_outline(y->node->regions[0], 8)
-                                          : tj_type_text(&f->arena, &y->type));
+                                               : tj_type_text(&f->arena, &y->type));
     }
 }
 
@@ -285,6 +285,8 @@ static void test_design_equals_interpreter(void **state)
 {
     fixture *f = *state;
     const char *config = f->parameter, *seeds = getenv("TRIJET_HLS_SEEDS");
+    bool streams = strstr(config, "io_stream");
+    setenv("CXXFLAGS", streams ? "-O0" : "-O0 -DNNET_WEIGHTS_AS_IN_SYNTHESIS", true);
     for (long seed = 0; seed < (seeds ? strtol(seeds, NULL, 10) : 1); seed++) {
         renew(f);
         f->seed = tj_hash(config, strlen(config), (uint64_t)seed);
@@ -313,7 +315,7 @@ static void test_design_equals_interpreter(void **state)
 
 int main(int count, char **arguments)
 {
-    setenv("CXXFLAGS", "-O0", false); /* the samples are few */
+
     cmocka_set_test_filter(count > 1 ? arguments[1] : "*");
     const struct CMUnitTest tests[] = {
         DESIGN("vivado_parallel", "{\"WriterConfig\": {\"Namespace\": \"mine\"}}"),

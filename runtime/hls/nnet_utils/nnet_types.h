@@ -88,7 +88,7 @@ inline int position(int at, int size)
 
 // A weight with more bits than a double is a sum of two. For simulation, weights are plain numbers
 // that are converted at the start: a C++ compiler would take minutes over one constructor each.
-#ifdef __SYNTHESIS__
+#if defined(__SYNTHESIS__) || defined(NNET_WEIGHTS_AS_IN_SYNTHESIS)
 #define NNET_WIDE(type, high, low) type(type(high) + type(low))
 #define NNET_WEIGHTS(type, name, count) static type name[count]
 #else

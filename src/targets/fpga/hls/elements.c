@@ -222,17 +222,6 @@ const char *tj_hls_padded_at(tj_hls_layer *layer, const tj_value *value, const t
     return name;
 }
 
-/* Whether positions were cast from a type that cannot leave an axis of this size. */
-static bool stays_inside(const tj_value *positions, int64_t size)
-{
-    while (tj_is_view(positions->node) && !tj_attr_int(tj_read_of(positions->node), "padded"))
-        positions = positions->node->in[0];
-    if (!tj_is(positions, &tj_op_map[TJ_CAST]))
-        return false;
-    tj_elem from = positions->node->in[0]->type.elem;
-    return from.kind == TJ_FIXED && from.is_unsigned && ldexp(1, from.integer) <= (double)size;
-}
-
 static int64_t size_chosen_by(const tj_node *read, int axis)
 {
     const tj_dims *index = tj_attr_dims(read, "index");
@@ -256,7 +245,7 @@ static const char *read_at(tj_hls_layer *layer, const tj_node *node, const tj_di
     for (int i = 1; i < node->input_count; i++) {
         int64_t size = size_chosen_by(read, index->count + i - 1);
         const char *at =
-            stays_inside(node->in[i], size)
+            tj_hls_note(node, "inside", 0)
                 ? positions[i]
                 : tj_format(layer->arena, "nnet::position(%s, %" PRId64 ")", positions[i], size);
         axes[index->count + i - 1] = tj_hls_axis(layer, at, size);

@@ -21,6 +21,8 @@ static tj_status expand_all(tj_graph *graph)
         for (int i = nodes.count - 1; i >= 0; i--) {
             if (!nodes.at[i]->graph || !must_expand(nodes.at[i]))
                 continue;
+            if (nodes.at[i]->op == &tj_op_lookup)
+                tj_annotate(nodes.at[i], TJ_INT("inside", 1)); /* so its read needs no clamp */
             tj_builder b = tj_builder_at(nodes.at[i]);
             b.verbatim = true; /* folding would lose the notes of constants */
             TJ_TRY(tj_expand(&b, nodes.at[i]));
