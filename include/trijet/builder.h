@@ -87,7 +87,7 @@ bool tj_known_contents(const tj_value *value, tj_dims *contents);
 
 extern const tj_op tj_op_input, tj_op_output, tj_op_const, tj_op_index, tj_op_read, tj_op_concat,
     tj_op_write, tj_op_reduce, tj_op_call, tj_op_if, tj_op_scan, tj_op_while, tj_op_buffer,
-    tj_op_load, tj_op_store, tj_op_bind;
+    tj_op_load, tj_op_store, tj_op_bind, tj_op_tick;
 extern const tj_op tj_op_map[TJ_FN_COUNT];
 
 /* The function of a map, or the combiner of a reduce. */
@@ -98,6 +98,8 @@ tj_value *tj_map(tj_builder *b, tj_fn fn, tj_value *x);
 tj_value *tj_map2(tj_builder *b, tj_fn fn, tj_value *x, tj_value *y);
 tj_value *tj_select(tj_builder *b, tj_value *condition, tj_value *x, tj_value *y);
 tj_value *tj_cast(tj_builder *b, tj_value *x, tj_elem to);
+/* The same bits in another type of their size. */
+tj_value *tj_bitcast(tj_builder *b, tj_value *x, tj_elem to);
 #define tj_add(b, x, y) tj_map2(b, TJ_ADD, x, y)
 #define tj_sub(b, x, y) tj_map2(b, TJ_SUB, x, y)
 #define tj_mul(b, x, y) tj_map2(b, TJ_MUL, x, y)

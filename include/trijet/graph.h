@@ -83,6 +83,7 @@ typedef enum {
     TJ_ATOM_LOAD,
     TJ_ATOM_STORE,
     TJ_ATOM_BIND,
+    TJ_ATOM_TICK,
 } tj_atom;
 
 typedef enum {

@@ -29,7 +29,7 @@ tj_dims tj_repeated(tj_builder *b, int64_t value, int count);
 
 /* fn(x, number), with the number in x's type. */
 tj_value *tj_with_number(tj_builder *b, tj_fn fn, tj_value *x, double number);
-/* A 16-bit float as f32; anything else as it is. */
+/* A 16-bit float, or a code's value, as f32; anything else as it is. */
 tj_value *tj_widen(tj_builder *b, tj_value *x);
 tj_value *tj_size_scalar(tj_builder *b, tj_expr size, tj_elem elem);
 /* The index of a read that moves nothing. */
@@ -45,6 +45,23 @@ tj_value *tj_split_axis(tj_builder *b, tj_value *x, int axis, tj_expr outer, tj_
 tj_value *tj_merge_axes(tj_builder *b, tj_value *x, int begin, int end);
 /* A bit for each axis of x from `first` on. */
 unsigned tj_axes_from(const tj_value *x, int first);
+tj_value *tj_filled(tj_builder *b, tj_elem elem, tj_dims shape, double value);
+tj_value *tj_as_scalar(tj_builder *b, tj_value *x);
+tj_value *tj_flattened(tj_builder *b, tj_value *x);
+/* One entry of an axis, which stays at length 1. */
+tj_value *tj_pick(tj_builder *b, tj_value *x, int axis, int64_t position);
+tj_value *tj_stack(tj_builder *b, tj_value *const *parts, int count, int axis);
+/* Reading and writing at positions along one axis; along the others the positions broadcast. */
+tj_value *tj_take_along(tj_builder *b, tj_value *x, tj_value *positions, int axis);
+tj_value *tj_put_along(tj_builder *b, tj_value *x, tj_value *updates, tj_value *positions,
+                       int axis);
+/* Puts negative positions out of range, where they would count from the end. */
+tj_value *tj_never_from_the_end(tj_builder *b, tj_value *positions, tj_expr size);
+/* A scan. The first returns the operands as `loop` sees them, with the step number at index -1.
+ * The second takes a step's results, and leaves the scan's in their place. */
+tj_value **tj_begin_scan(tj_builder *b, tj_builder *loop, tj_value *const *operands, int count);
+void tj_end_scan(tj_builder *b, tj_builder *loop, tj_value *const *operands, tj_expr steps,
+                 int carried, tj_value **results, int count);
 
 /* Products. */
 
@@ -64,7 +81,8 @@ enum { TJ_SDPA_Q, TJ_SDPA_K, TJ_SDPA_V, TJ_SDPA_MASK, TJ_SDPA_SECOND_MASK };
  * before and after (padding), with an entry for each axis of position, or none for the default.
  * The weights of both convolutions are [window..., input channels of a group, output channels]. */
 
-extern const tj_op tj_op_conv, tj_op_conv_transpose, tj_op_max_pool, tj_op_avg_pool;
+extern const tj_op tj_op_conv, tj_op_conv_transpose, tj_op_max_pool, tj_op_avg_pool,
+    tj_op_overlap_add;
 
 /* Normalization. */
 
@@ -90,14 +108,20 @@ enum { TJ_LORA_X, TJ_LORA_W, TJ_LORA_A, TJ_LORA_B, TJ_LORA_BIAS };
 /* Sequences, and whole matrices. */
 
 extern const tj_op tj_op_rope, tj_op_sinusoidal_embed, tj_op_kv_cache, tj_op_sample, tj_op_kron,
-    tj_op_matrix_inverse;
+    tj_op_matrix_inverse, tj_op_determinant, tj_op_dft;
 
 /* Statistics along axes. A reduced axis stays, at length 1. */
 
 extern const tj_op tj_op_mean, tj_op_softmax, tj_op_log_softmax, tj_op_argmax, tj_op_argmin,
-    tj_op_cumsum, tj_op_cumprod, tj_op_top_k;
+    tj_op_cumsum, tj_op_cumprod, tj_op_log_cumsum_exp;
 
 tj_value *tj_mean(tj_builder *b, tj_value *x, unsigned axes);
+
+/* Order. */
+
+extern const tj_op tj_op_argsort, tj_op_top_k, tj_op_suppress;
+
+tj_value *tj_argsort(tj_builder *b, tj_value *x, tj_expr count, bool descending);
 
 /* Resampling. Element i of an interpolation lies at (i * step + offset) / divisor in its operand;
  * the attribute "source" lists those three. */
@@ -106,7 +130,22 @@ extern const tj_op tj_op_interpolate, tj_op_patchify, tj_op_unpatchify;
 
 /* Quantization. The scale and the zero point broadcast. */
 
-extern const tj_op tj_op_quantize, tj_op_dequantize;
+extern const tj_op tj_op_quantize, tj_op_dequantize, tj_op_dynamic_quantize, tj_op_matmul_integer,
+    tj_op_conv_integer, tj_op_dense_packed;
+
+/* Numbers of at most eight bits. */
+
+extern const tj_op tj_op_decode, tj_op_encode;
+enum { TJ_TO_NEAREST, TJ_UPWARD, TJ_DOWNWARD };
+
+/* 0 for a type that is no integer. */
+int tj_integer_bits(tj_elem elem, bool *is_signed);
+/* Of one element, where they are packed. */
+int tj_stored_bits(tj_elem elem);
+/* The fields of unsigned words, the lowest first, on a new last axis; `width` divides a word. */
+tj_value *tj_bit_fields(tj_builder *b, tj_value *words, int width);
+/* The first `count` of them along the last axis. */
+tj_value *tj_unpack(tj_builder *b, tj_value *words, int width, tj_expr count);
 
 /* Recurrent layers, in one direction, on [steps, batch, features]. The weights are [features or
  * hidden, gates * hidden], with the gates in the order i o f c (lstm) or z r h (gru). The results

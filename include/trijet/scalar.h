@@ -51,7 +51,8 @@
     X(SHIFT_LEFT, shift_left, 2, BITS, 0, (uint64_t)b < 64 ? (uint64_t)a << b : 0) \
     X(SHIFT_RIGHT, shift_right, 2, BITS, 0, (uint64_t)b < 64 ? a >> b : 0) \
     X(SELECT, select, 3, SELECT, a != 0 ? b : c, a ? b : c) \
-    X(CAST, cast, 1, CAST, a, a)
+    X(CAST, cast, 1, CAST, a, a) \
+    X(BITCAST, bitcast, 1, CAST, a, a)
 // clang-format on
 
 typedef enum {

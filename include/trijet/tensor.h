@@ -22,6 +22,21 @@ typedef enum {
     TJ_U64,
     TJ_BOOL,
     TJ_FIXED, /* stored as its raw integer, in 64 bits or, if it is wide, in 256 */
+    /* Codes: a byte each, which atoms only move. The operators decode and encode give them values.
+     */
+    TJ_F8E4M3FN,
+    TJ_F8E4M3FNUZ,
+    TJ_F8E5M2,
+    TJ_F8E5M2FNUZ,
+    TJ_F8E8M0,
+    TJ_F6E2M3,
+    TJ_F6E3M2,
+    TJ_F4E2M1,
+    TJ_I4,
+    TJ_U4,
+    TJ_I2,
+    TJ_U2,
+    TJ_KIND_COUNT,
 } tj_kind;
 
 typedef enum {
@@ -73,6 +88,11 @@ static inline bool tj_is_unsigned(tj_elem elem)
 static inline bool tj_is_wide(tj_elem elem)
 {
     return elem.width + elem.is_unsigned > 64;
+}
+
+static inline bool tj_is_code(tj_elem elem)
+{
+    return elem.kind > TJ_FIXED;
 }
 
 bool tj_elem_equal(tj_elem a, tj_elem b);

@@ -75,6 +75,19 @@ typedef enum {
     TRIJET_U32,
     TRIJET_U64,
     TRIJET_BOOL,
+    /* Each of these takes a byte, with its bits at the low end. 13 is no type. */
+    TRIJET_F8E4M3FN = 14,
+    TRIJET_F8E4M3FNUZ,
+    TRIJET_F8E5M2,
+    TRIJET_F8E5M2FNUZ,
+    TRIJET_F8E8M0,
+    TRIJET_F6E2M3,
+    TRIJET_F6E3M2,
+    TRIJET_F4E2M1,
+    TRIJET_I4,
+    TRIJET_U4,
+    TRIJET_I2,
+    TRIJET_U2,
     TRIJET_DTYPE_COUNT,
 } trijet_dtype;
 
@@ -112,12 +125,17 @@ typedef struct {
 
 /* SIZE_MAX if no memory could hold it. */
 size_t trijet_array_bytes(const trijet_array *array);
-/* Fills in all but the `data` of each output. */
+/* Whether an output has a size that depends on the inputs' data, so that only a run finds it. */
+int trijet_has_late_outputs(const trijet_model *model);
+/* Fills in all but the `data` of each output. A model with late outputs is run for this. */
 trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inputs,
                                    trijet_array *outputs);
 /* Checks every type and shape, then writes the outputs, which must not overlap another array. */
 trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
                          const trijet_array *outputs);
+/* Fills in the outputs whole. After a success, the caller passes each one's `data` to free(). */
+trijet_error *trijet_run_allocating(trijet_model *model, const trijet_array *inputs,
+                                    trijet_array *outputs);
 
 /* FPGA targets. */
 

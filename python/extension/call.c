@@ -1,6 +1,8 @@
 /* Calling a model. An array that is already as the model wants it costs a few comparisons. */
 #include "extension.h"
 
+#include <stdlib.h>
+
 #include "driver/model.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
@@ -12,11 +14,11 @@ enum { PORTS_ON_STACK = 8 };
 
 static PyObject *dtype_of(const trijet_port *port)
 {
-    if (port->dtype == TRIJET_BF16) {
+    if (port->dtype == TRIJET_BF16 || port->dtype > TRIJET_BOOL) {
         PyObject *provider = PyImport_ImportModule("ml_dtypes");
         if (!provider)
-            return PyErr_Format(py_error, "\"%s\" is bfloat16, which needs: pip install ml_dtypes",
-                                port->name);
+            return PyErr_Format(py_error, "\"%s\" is %s, which needs: pip install ml_dtypes",
+                                port->name, trijet_dtype_name(port->dtype));
         Py_DECREF(provider);
     }
     return PyObject_CallFunction((PyObject *)&PyArrayDescr_Type, "s",
@@ -122,8 +124,32 @@ typedef struct {
     void *context;
 } frame;
 
+/* The shapes are known only after the run, so its results are copied into arrays. */
+static bool execute_late(py_model *self, frame *f)
+{
+    trijet_array *outputs = f->arrays + self->input_count;
+    PyThreadState *paused = PyEval_SaveThread();
+    trijet_error *error = trijet_run_allocating(self->model, f->arrays, outputs);
+    PyEval_RestoreThread(paused);
+    if (error)
+        return py_raise(error);
+    bool is_sound = true;
+    for (int i = 0; i < self->output_count; i++) {
+        PyObject *array = is_sound ? new_output(self->dtypes[f->held], &outputs[i]) : NULL;
+        if ((is_sound = array)) {
+            memcpy(PyArray_DATA((PyArrayObject *)array), outputs[i].data,
+                   trijet_array_bytes(&outputs[i]));
+            f->objects[f->held++] = array;
+        }
+        free(outputs[i].data);
+    }
+    return is_sound;
+}
+
 static bool execute(py_model *self, frame *f)
 {
+    if (!self->outputs && trijet_has_late_outputs(self->model))
+        return execute_late(self, f);
     trijet_array *outputs = f->arrays + self->input_count;
     const trijet_array *shapes = self->outputs ? self->outputs : outputs;
     trijet_error *error =

@@ -16,6 +16,31 @@ typedef union {
     uint32_t bits;
 } rt_float_bits;
 
+typedef union {
+    double value;
+    uint64_t bits;
+} rt_double_bits;
+
+static inline uint32_t rt_bits_of_f32(float value)
+{
+    return (rt_float_bits){value}.bits;
+}
+
+static inline float rt_f32_of_bits(uint32_t bits)
+{
+    return (rt_float_bits){.bits = bits}.value;
+}
+
+static inline uint64_t rt_bits_of_f64(double value)
+{
+    return (rt_double_bits){value}.bits;
+}
+
+static inline double rt_f64_of_bits(uint64_t bits)
+{
+    return (rt_double_bits){.bits = bits}.value;
+}
+
 static inline float rt_from_bf16(uint16_t half)
 {
     return (rt_float_bits){.bits = (uint32_t)half << 16}.value;

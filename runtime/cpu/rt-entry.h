@@ -37,6 +37,8 @@ typedef struct {
                void *const *outputs);
     void (*observe)(rt_workspace *workspace, rt_observer observer, void *context);
     const char *(*message)(int code);
+    /* Only where the manifest calls an output "late": after a run, its shape and its elements. */
+    const void *(*result)(const rt_workspace *workspace, int output, int64_t *shape);
 } rt_entry;
 
 /* What a run of an emulator may be asked for. Each may be null. */

@@ -36,6 +36,7 @@ typedef struct {
 struct rt_model {
     rt_memory weights;
     const rt_pool *pool;
+    _Atomic int64_t ticks;
 };
 
 /* Where a thread stopped in which job. */
@@ -52,7 +53,9 @@ struct rt_workspace {
     rt_observer observer;
     void *observer_context;
     const rt_request *request; /* during a run of an emulator */
-    int is_planned;
+    rt_memory *late;           /* slots for buffers whose sizes a run finds */
+    int64_t *sizes;            /* the given ones, then those */
+    int slot_count, has_results, is_planned;
     int64_t plan[]; /* the sizes it was made for, then each buffer's offset */
 };
 
@@ -100,6 +103,34 @@ static inline int rt_reserve(rt_memory *memory, size_t size)
     return memory->bytes ? RT_OK : RT_NO_MEMORY;
 }
 
+/* Makes room for a late buffer, with some to spare. Its bytes are the product of the factors. */
+static inline int rt_make_room(rt_memory *memory, const int64_t *factors, size_t count)
+{
+    double size = 1;
+    for (size_t i = 0; i < count; i++)
+        size *= (double)rt_max(factors[i], 0);
+    if (memory->bytes && size <= (double)memory->size)
+        return RT_OK;
+    return size > 0x1p40 ? RT_NO_MEMORY : rt_reserve(memory, (size_t)(size * 1.25));
+}
+#define RT_MAKE_ROOM(memory, ...)                        \
+    rt_make_room(memory, (const int64_t[]){__VA_ARGS__}, \
+                 sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+
+/* The same for some rows, keeping the contents. */
+static inline int rt_extend(rt_memory *memory, int64_t rows, int64_t row_bytes)
+{
+    rt_memory larger = {NULL, 0};
+    if ((double)rows * (double)row_bytes <= (double)memory->size)
+        return RT_OK;
+    if (RT_MAKE_ROOM(&larger, 2, rows, row_bytes))
+        return RT_NO_MEMORY;
+    memcpy(larger.bytes, memory->bytes, memory->size);
+    rt_free(memory);
+    *memory = larger;
+    return RT_OK;
+}
+
 static inline void rt_unload(rt_model *model)
 {
     if (model)
@@ -132,6 +163,8 @@ static inline int rt_load(const char *path, const char *header, size_t size, con
 
 static inline void rt_workspace_free(rt_workspace *workspace)
 {
+    for (int i = 0; workspace && i < workspace->slot_count; i++)
+        rt_free(&workspace->late[i]);
     if (workspace)
         rt_free(&workspace->memory);
     free(workspace);
@@ -163,6 +196,17 @@ typedef struct {
     int is_spread;      /* the last kernel was shared, so its result lies in several caches */
     _Atomic int fault;
 } rt_run;
+
+static inline int rt_bind(const rt_run *run, int symbol, int64_t size)
+{
+    run->workspace->sizes[symbol] = size;
+    return size >= 0 && size <= INT32_MAX;
+}
+
+static inline int64_t rt_tick(const rt_run *run)
+{
+    return ((rt_model *)run->workspace->model)->ticks++;
+}
 
 typedef struct {
     _Alignas(64) rt_call call;

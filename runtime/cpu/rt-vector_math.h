@@ -100,6 +100,37 @@ RT_INLINE vf v_tanh(vf x)
     return v_clamp(x * top / bottom, -1, 1);
 }
 
+/* The sums that end a GELU. Far below zero they keep the digits that adding 1 would cancel. */
+RT_INLINE vf v_one_plus_tanh(vf x)
+{
+    return 2 / (1 + v_exp(-2 * x));
+}
+
+RT_INLINE vf v_exp2_below_one(vf x)
+{
+    const float shift = 0x1.8p23F;
+    x = RT_LANES == 16 ? x : v_at_least(v_splat(-127), x);
+    vf shifted = x + shift, n = shifted - shift;
+    vf fraction = V_POLYNOMIAL(x - n, 0.0013264711F, 0.00967151206F, 0.0555073395F, 0.240222424F,
+                               0.693147004F, 1.0F);
+#if RT_LANES == 16
+    return RT_INSTRUCTION("vscalefps %2, %1, %0", fraction, n);
+#else
+    return fraction * (vf)(((vi)shifted - (vi)v_splat(shift) + 127) << 23);
+#endif
+}
+
+/* erfc(t) = 2^(t p(t)) for t >= 0. */
+RT_INLINE vf v_one_plus_erf(vf x)
+{
+    vf t = v_at_most(v_splat(11), v_abs(x));
+    vf tail = v_exp2_below_one(t
+                               * V_POLYNOMIAL(t, -1.80021914e-06F, 2.28309582e-05F, 0.000137273339F,
+                                              -0.00391633762F, 0.0314435251F, -0.150123343F,
+                                              -0.918039083F, -1.62793612F));
+    return v_select(x < 0, tail, 2 - tail);
+}
+
 RT_INLINE vf v_erf(vf x)
 {
     x = v_clamp(x, -4.2F, 4.2F);

@@ -53,7 +53,7 @@ const char *tj_c_storage_type(tj_elem elem)
     static const char *const names[] = {"float",    "double",   "uint16_t", "uint16_t", "int8_t",
                                         "int16_t",  "int32_t",  "int64_t",  "uint8_t",  "uint16_t",
                                         "uint32_t", "uint64_t", "uint8_t",  "int64_t"};
-    return names[elem.kind];
+    return names[tj_is_code(elem) ? TJ_U8 : elem.kind];
 }
 
 const char *tj_c_type(tj_elem elem)
@@ -97,11 +97,20 @@ static const char *cast_text(tj_arena *arena, tj_elem from, tj_elem to, const ch
                        : tj_format(arena, "(%s)%s", tj_c_type(to), x);
 }
 
+static const char *bitcast_text(tj_arena *arena, tj_elem from, tj_elem to, const char *x)
+{
+    x = from.kind <= TJ_F64 ? tj_format(arena, "rt_bits_of_%s(%s)", tj_elem_text(arena, from), x)
+                            : tj_c_to_storage(arena, from, x);
+    if (to.kind <= TJ_F64)
+        return tj_format(arena, "rt_%s_of_bits(%s)", tj_elem_text(arena, to), x);
+    return tj_c_from_storage(arena, to, tj_format(arena, "(%s)%s", tj_c_storage_type(to), x));
+}
+
 const char *tj_c_function(tj_arena *arena, tj_fn fn, tj_elem from, tj_elem to,
                           const char *const *operands)
 {
-    if (fn == TJ_CAST)
-        return cast_text(arena, from, to, operands[0]);
+    if (fn == TJ_CAST || fn == TJ_BITCAST)
+        return (fn == TJ_CAST ? cast_text : bitcast_text)(arena, from, to, operands[0]);
     /* As in the interpreter, integers are widened first and wrapped after. */
     const char *widen = tj_is_float(from) || from.kind == TJ_U64 ? "" : "(int64_t)";
     const char *formula = tj_fn_formula(fn, tj_is_float(from));

@@ -134,10 +134,13 @@ json_t *tj_program_manifest(const tj_program *p, json_t *machine, json_t *kernel
     for (int i = 0; i < graph->output->input_count; i++)
         json_array_append_new(
             outputs, tj_port_json(p->arena, tj_output_name(graph, i), &graph->output->in[i]->type));
-    json_t *memory =
-        json_pack("{sI so so}", "weights", (json_int_t)p->weights_size, "workspace",
-                  p->symbols.count ? json_null() : json_integer(p->memory.size), "live",
-                  p->symbols.count ? json_null() : json_integer(p->memory.most_live));
+    for (int i = 0; i < graph->output->input_count; i++)
+        if (p->outputs[i].late)
+            json_object_set_new(json_array_get(outputs, (size_t)i), "late", json_true());
+    bool is_open = p->symbols.count || p->late_symbols.count;
+    json_t *memory = json_pack("{sI so so}", "weights", (json_int_t)p->weights_size, "workspace",
+                               is_open ? json_null() : json_integer(p->memory.size), "live",
+                               is_open ? json_null() : json_integer(p->memory.most_live));
     json_t *manifest = tj_json_keep(p->arena, json_pack("{ss ss ss}", "library",
                                                         tj_format(p->arena, "lib%s.so", p->name),
                                                         "weights", p->weights.name, "entry",

@@ -6,6 +6,7 @@
 
 #include "base/template.h"
 #include "codegen/c_text.h"
+#include "codegen/late.h"
 
 void tj_add_text_file(tj_arena *arena, tj_product_files *product, const char *name,
                       const char *text, const char *const *flags)
@@ -55,6 +56,26 @@ static plan_tables plan_tables_of(const tj_program *p)
     return t;
 }
 
+/* The function that gives outputs of late sizes; nothing if there are none. */
+static const char *result_function(const tj_program *p)
+{
+    tj_text cases = {.arena = p->arena};
+    for (int i = 0; i < p->graph->output->input_count; i++) {
+        const tj_value *output = p->graph->output->in[i];
+        if (!p->outputs[i].late)
+            continue;
+        tj_print(&cases, "case %d:\n", i);
+        for (int axis = 0; axis < tj_rank(output); axis++)
+            tj_print(&cases, "    shape[%d] = %s;\n", axis, tj_c_expr(tj_dim(output, axis), NULL));
+        tj_print(&cases, "    return workspace->late[slot_of[%d]].bytes;\n",
+                 p->outputs[i].late - 1);
+    }
+    const tj_hole holes[] = {{"name", p->name},
+                             {"sizes", tj_declare_all_sizes(p, "workspace->sizes")},
+                             {"cases", cases.chars}};
+    return cases.length ? tj_render(p->arena, "templates/result.c.in", holes, TJ_COUNT(holes)) : "";
+}
+
 tj_model_text tj_model_text_of(const tj_program *p, const char *pool)
 {
     tj_text messages = {.arena = p->arena}, shapes = messages;
@@ -63,11 +84,13 @@ tj_model_text tj_model_text_of(const tj_program *p, const char *pool)
     for (int i = 0; i < p->graph->output->input_count; i++)
         for (int axis = 0; axis < tj_rank(p->graph->output->in[i]); axis++)
             tj_print(&shapes, "shapes[%d][%d] = %s;\n", i, axis,
-                     tj_c_expr(tj_dim(p->graph->output->in[i], axis), NULL));
+                     tj_is_late(p, tj_dim(p->graph->output->in[i], axis))
+                         ? "-1"
+                         : tj_c_expr(tj_dim(p->graph->output->in[i], axis), NULL));
     tj_text steps = {.arena = p->arena}, step_calls = steps;
     for (int i = 0; i < p->steps.count; i++) {
         const tj_hole stretch[] = {{"number", .number = i},
-                                   {"sizes", tj_declare_sizes(p, "sizes")},
+                                   {"sizes", tj_declare_all_sizes(p, "sizes")},
                                    {"steps", p->steps.at[i]}};
         tj_print(&steps, "%s%s", i ? "\n" : "",
                  tj_render(p->arena, "templates/steps.c.in", stretch, TJ_COUNT(stretch)));
@@ -82,8 +105,13 @@ tj_model_text tj_model_text_of(const tj_program *p, const char *pool)
                                 {"size_of", tj_string(&plan.size_of)},
                                 {"stacking", tj_string(&plan.stacking)},
                                 {"steps", steps.chars}};
-    const tj_hole interface[] = {
-        sizes, {"name", p->name}, {"pool", pool}, {"output_shapes", tj_string(&shapes)}};
+    const char *result = result_function(p);
+    const tj_hole interface[] = {sizes,
+                                 {"name", p->name},
+                                 {"pool", pool},
+                                 {"output_shapes", tj_string(&shapes)},
+                                 {"result_function", result},
+                                 {"result", *result ? "result" : "NULL"}};
     return (tj_model_text){
         tj_string(&messages),
         tj_render(p->arena, "templates/plan.c.in", planning, TJ_COUNT(planning)), step_calls.chars,
@@ -127,7 +155,10 @@ void tj_add_header(const tj_program *p, tj_product_files *product, const char *m
         {"output_count", .number = graph->output->input_count},
         {"size_count", .number = p->symbols.count},
         {"max_rank", .number = max_rank},
-        {"more", more},
+        {"more", tj_format(p->arena, "%s%s", more,
+                           *result_function(p) ? tj_render(p->arena, "templates/result.h.in",
+                                                           &(tj_hole){"name", p->name}, 1)
+                                               : "")},
     };
     tj_add_text_file(p->arena, product, tj_format(p->arena, "%s.h", p->name),
                      tj_render(p->arena, "templates/model.h.in", holes, TJ_COUNT(holes)), NULL);
@@ -151,7 +182,13 @@ void tj_add_example(const tj_program *p, tj_product_files *product, const int64_
         tj_print(&tensors, "%s *%s = calloc(%" PRId64 ", sizeof *%s);\n",
                  tj_c_storage_type(value->type.elem), name, tj_max(count, 1), name);
         tj_print(&lists[is_output], "%s%s", lists[is_output].length ? ", " : "", name);
-        if (is_output && count > 0)
+        if (is_output && p->outputs[i - inputs].late)
+            tj_print(&results,
+                     "int64_t shape%d[%d];\nif (%s_result(workspace, %d, shape%d))\n"
+                     "    printf(\"output %d has %%lld entries on axis 0\\n\", (long "
+                     "long)shape%d[0]);\n",
+                     i, tj_rank(value), p->name, i - inputs, i, i - inputs, i);
+        else if (is_output && count > 0)
             tj_print(&results, "printf(\"output %d starts with %%g\\n\", (double)%s[0]);\n",
                      i - inputs, name);
         tj_print(&results, "free(%s);\n", name);

@@ -7,6 +7,8 @@
 
 #include "base/template.h"
 #include "codegen/c_text.h"
+#include "codegen/late.h"
+#include "ir/binding.h"
 #include "ir/view.h"
 
 enum { WEIGHTS_HEADER = 64 };
@@ -18,6 +20,8 @@ tj_expr tj_value_bytes(const tj_value *value)
 
 tj_location tj_new_buffer(tj_program *p, tj_expr bytes)
 {
+    if (tj_is_late(p, bytes))
+        return tj_new_late_buffer(p);
     tj_memory_plan *memory = &p->memory;
     TJ_PUSH(p->arena, memory->buffers,
             (tj_buffer){.bytes = bytes, .first_step = p->step, .last_step = p->step});
@@ -29,6 +33,8 @@ static const char *use(tj_program *p, tj_location place)
 {
     if (place.buffer)
         p->memory.buffers.at[place.buffer - 1].last_step = p->step;
+    if (place.late)
+        p->late_buffers.at[place.late - 1].last_step = p->step;
     return place.address;
 }
 
@@ -77,17 +83,33 @@ int tj_error_code(tj_program *p, const char *message)
     return p->dialect->first_own_error + p->messages.count - 1;
 }
 
-static void write_checks(tj_program *p, const tj_graph *graph, tj_text *code)
+/* By check, the position of the node after which it can be tested. */
+static const int *check_positions(tj_program *p, const tj_graph *graph)
+{
+    int *positions = TJ_NEW(p->arena, int, graph->checks.count);
+    if (!p->late_symbols.count)
+        return positions;
+    int *binders = TJ_NEW(p->arena, int, graph->module->exprs.symbols.count);
+    tj_find_binders(graph, binders);
+    for (int i = 0; i < graph->checks.count; i++)
+        positions[i] = tj_known_after(graph->checks.at[i].nonnegative, binders);
+    return positions;
+}
+
+static void write_checks(tj_program *p, const tj_graph *graph, const int *positions, int position,
+                         tj_text *code)
 {
     for (int i = 0; i < graph->checks.count; i++)
-        tj_print(code, "if (%s < 0)\n    return %d;\n",
-                 tj_c_expr(graph->checks.at[i].nonnegative, NULL),
-                 tj_error_code(p, graph->checks.at[i].message));
+        if (positions[i] == position)
+            tj_print(code, "if (%s < 0)\n    return %d;\n",
+                     tj_c_expr(graph->checks.at[i].nonnegative, NULL),
+                     tj_error_code(p, graph->checks.at[i].message));
 }
 
 static void write_copy(tj_program *p, tj_frame *f, tj_location to, tj_location from,
                        const tj_value *value)
 {
+    tj_make_room_for(f, to, value);
     tj_print(&f->code, "%s%s, %s, (size_t)%s);\n", p->dialect->copy, use(p, to), use(p, from),
              tj_c_expr(tj_value_bytes(value), NULL));
 }
@@ -127,7 +149,7 @@ static tj_status write_region(tj_program *p, tj_frame *f, const tj_graph *region
 {
     tj_text checks = {.arena = p->arena};
     const char *code;
-    write_checks(p, region, &checks);
+    write_checks(p, region, check_positions(p, region), 0, &checks);
     TJ_TRY(write_graph(p, region, in, out, &code));
     tj_append_indented(&f->code, tj_string(&checks), 4);
     tj_append_indented(&f->code, code, 4);
@@ -149,6 +171,39 @@ static tj_status write_if(tj_program *p, tj_frame *f, const tj_node *node, const
     return TJ_OK;
 }
 
+/* Where a round's result ends up: a carried one in the loop's result, another in a row of that. */
+static tj_location place_after_round(tj_program *p, tj_frame *f, const tj_node *loop, int result,
+                                     tj_location whole, const char *step)
+{
+    if (result < tj_attr_int(loop, "carried"))
+        return whole;
+    tj_dims none = TJ_NUMBERS(loop->out->exprs, 0);
+    tj_make_room(f, whole, tj_elem_size(loop->out[result].type.elem),
+                 loop->op == &tj_op_scan ? tj_shape(&loop->out[result]) : &none);
+    whole.address =
+        tj_format(p->arena, "%s + %s * %s", whole.address, step,
+                  tj_c_expr(tj_value_bytes(loop->regions[0]->output->in[result]), NULL));
+    whole.is_part = true;
+    return whole;
+}
+
+/* A while's stacks grow by each row. */
+static void end_round(tj_program *p, tj_frame *f, const tj_node *loop, const tj_location *next,
+                      const tj_location *made, const char *step)
+{
+    tj_frame end = {f->graph, f->places, {.arena = p->arena}};
+    for (int i = 0; i < loop->output_count; i++) {
+        const tj_value *result = loop->regions[0]->output->in[i];
+        if (next[i].late && next[i].is_part && loop->op == &tj_op_while)
+            tj_print(&end.code, "if (rt_extend(LATE(%d), %s + 1, %s))\n    return RT_NO_MEMORY;\n",
+                     next[i].late - 1, step, tj_c_expr(tj_value_bytes(result), NULL));
+        if (made[i].address != next[i].address)
+            write_copy(p, &end, next[i], made[i], result);
+    }
+    tj_append_indented(&f->code, tj_string(&end.code), 4);
+    tj_print(&f->code, "}\n");
+}
+
 /* Carried values live in the loop's results. Each round computes the next ones beside them. */
 static tj_status write_loop(tj_program *p, tj_frame *f, const tj_node *node, const tj_location *in,
                             const tj_location *out)
@@ -166,33 +221,29 @@ static tj_status write_loop(tj_program *p, tj_frame *f, const tj_node *node, con
         state[first + i] = i < carried ? out[i] : in[i];
     for (int i = 0; i < node->output_count; i++) {
         tj_expr bytes = tj_value_bytes(region->output->in[i]);
-        next[i] = i < carried ? out[i]
-                              : (tj_location){tj_format(p->arena, "%s + %s * %s", out[i].address,
-                                                        step, tj_c_expr(bytes, NULL)),
-                                              out[i].buffer};
+        next[i] = place_after_round(p, f, node, i, out[i], step);
         bool is_aligned =
             tj_equals(tj_modulo(bytes, tj_number(bytes->pool, p->dialect->alignment)), 0);
-        made[i] = i < carried || !is_aligned ? tj_new_buffer(p, bytes) : next[i];
+        made[i] = i < carried || !is_aligned || !first ? tj_new_buffer(p, bytes) : next[i];
         if (i < carried)
             write_copy(p, f, out[i], in[i], &node->out[i]);
     }
+    if (tj_bound_symbol(node))
+        tj_write_bind(p, f, node, "0");
     tj_expr repeats = p->repeats, steps = first ? tj_attr_dims(node, "steps")->at[0] : NULL;
     if (steps)
         tj_print(&f->code, "for (int64_t %s = 0; %s < %s; %s++) {\n", step, step,
                  tj_c_expr(steps, NULL), step);
     else
-        tj_print(&f->code, "while (%s%s)) {\n", p->dialect->test, out[0].address);
+        tj_print(&f->code, "for (int64_t %s = 0; %s%s); %s++) {\n", step, p->dialect->test,
+                 out[0].address, step);
     p->repeats = steps ? tj_times(repeats, steps) : repeats;
     if (count)
         tj_print(&f->code, "    %s%s, %s);\n", count, state[0].address, step);
     TJ_TRY(write_region(p, f, region, state, made));
-    for (int i = 0; i < node->output_count; i++) {
-        if (made[i].address == next[i].address)
-            continue;
-        tj_print(&f->code, "    ");
-        write_copy(p, f, next[i], made[i], region->output->in[i]);
-    }
-    tj_print(&f->code, "}\n");
+    if (tj_bound_symbol(node))
+        tj_write_bind(p, f, node, tj_format(p->arena, "%s + 1", step));
+    end_round(p, f, node, next, made, step);
     p->repeats = repeats;
     p->loop_depth--;
     return TJ_OK;
@@ -214,7 +265,14 @@ static tj_status write_node(tj_program *p, tj_frame *f, const tj_node *node)
     }
     if (node->op->region_count)
         return (node->op == &tj_op_if ? write_if : write_loop)(p, f, node, in, out);
-    if (node->op == &tj_op_store)
+    if (node->op == &tj_op_tick && !p->dialect->is_host)
+        return tj_fail(p->arena, "the %s target does not support random numbers",
+                       p->dialect->target);
+    if (node->op == &tj_op_tick)
+        tj_print(&f->code, "*(int64_t *)(%s) = rt_tick(run);\n", out[0].address);
+    else if (node->op == &tj_op_bind)
+        tj_write_bind(p, f, node, tj_format(p->arena, "*(const int64_t *)(%s)", in[0].address));
+    else if (node->op == &tj_op_store)
         write_copy(p, f, in[0], in[1], node->in[1]);
     else
         write_copy(p, f, out[0], in[0], node->in[0]);
@@ -230,13 +288,17 @@ static tj_status write_graph(tj_program *p, const tj_graph *graph, const tj_loca
     for (int i = 0; i < graph->output->input_count; i++)
         f.places[tj_stored_base(graph->output->in[i])->id] = out[i];
     tj_nodes calls = {0};
+    const int *checks = check_positions(p, graph);
+    int position = 0;
     TJ_EACH_NODE(node, graph) {
+        position++;
         if (node->op == &tj_op_call) {
             TJ_PUSH(p->arena, calls, node);
         } else if (node->op->region_count || tj_has_effect(node)) {
             TJ_TRY(p->dialect->write_calls(p, &f, &calls));
             calls.count = 0;
             TJ_TRY(node == graph->output ? TJ_OK : write_node(p, &f, node));
+            write_checks(p, graph, checks, position, &f.code);
         }
     }
     *code = tj_string(&f.code);
@@ -309,19 +371,25 @@ tj_status tj_write_program(const tj_graph *graph, const tj_dialect *dialect, tj_
     p->weights.name = tj_format(p->arena, "%s.weights", p->name);
     TJ_PUSH(p->arena, p->weights.pieces, (tj_piece){header, WEIGHTS_HEADER});
     TJ_TRY(find_symbols(p));
+    TJ_TRY(tj_find_late_sizes(p));
     TJ_TRY(check_limits(p));
     tj_location *in = TJ_NEW(p->arena, tj_location, graph->inputs.count),
                 *out = TJ_NEW(p->arena, tj_location, graph->output->input_count);
     for (int i = 0; i < graph->inputs.count; i++)
         in[i].address = tj_format(p->arena, "(char *)in[%d]", i);
     for (int i = 0; i < graph->output->input_count; i++)
-        out[i].address = tj_format(p->arena, "(char *)out[%d]", i);
+        out[i] = tj_has_late_shape(p, graph->output->in[i])
+                     ? tj_new_late_buffer(p)
+                     : (tj_location){tj_format(p->arena, "(char *)out[%d]", i)};
+    p->outputs = out;
     tj_text checks = {.arena = p->arena};
-    write_checks(p, graph, &checks);
+    write_checks(p, graph, check_positions(p, graph), 0, &checks);
     p->checks = tj_string(&checks);
     const char *last_stretch;
     TJ_TRY(write_graph(p, graph, in, out, &last_stretch));
     TJ_PUSH(p->arena, p->steps, last_stretch);
+    for (int i = 0; i < graph->output->input_count; i++)
+        use(p, out[i]);
     snprintf(header, WEIGHTS_HEADER, "trijet weights %016" PRIx64, p->weights_hash);
     tj_plan_memory(p->arena, &p->memory);
     return TJ_OK;

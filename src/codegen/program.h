@@ -12,6 +12,8 @@ typedef struct tj_program tj_program;
 typedef struct {
     const char *address; /* a C expression */
     int buffer;          /* in the memory plan, from 1; 0 if it lies elsewhere */
+    int late;            /* among the late buffers, likewise */
+    bool is_part;        /* of a buffer that has its room already */
 } tj_location;
 
 /* One graph while it is written. */
@@ -28,6 +30,7 @@ typedef struct {
     /* Calls, up to their last arguments: to copy bytes, to read a bool, and to store a loop's
      * counter where kernels see it, which is null if they see the variable itself. */
     const char *copy, *test, *count;
+    bool is_host; /* the steps can read and write values, and so bind sizes */
     /* Kernels with no control flow between them. It advances `step` before each launch. */
     tj_status (*write_calls)(tj_program *program, tj_frame *frame, const tj_nodes *calls);
 } tj_dialect;
@@ -39,8 +42,12 @@ struct tj_program {
     const tj_dialect *dialect;
     const char *name;
     TJ_VEC(tj_expr) symbols; /* in the order of `sizes` */
-    tj_strings messages;     /* of the model's own errors */
-    tj_file weights;         /* its first piece is the header */
+    TJ_VEC(tj_expr) late_symbols;
+    int *binders; /* by symbol: not 0 for the late ones */
+    TJ_VEC(tj_buffer) late_buffers;
+    tj_location *outputs;
+    tj_strings messages; /* of the model's own errors */
+    tj_file weights;     /* its first piece is the header */
     int64_t weights_size;
     uint64_t weights_hash;
     tj_table stored_weights;

@@ -20,7 +20,8 @@ typedef struct {
     trijet_port *inputs, *outputs;
     int (*symbol_at)[TRIJET_MAX_RANK]; /* by input and axis, where its size is not fixed */
     tj_place *first_uses;              /* by symbol; the input is -1 if none has it */
-    bool outputs_vary;
+    bool *is_late;                     /* by output: a run finds one of its sizes */
+    bool outputs_vary, has_late_outputs;
 } tj_signature;
 
 tj_status tj_signature_read(tj_arena *arena, const json_t *manifest, tj_signature *signature);

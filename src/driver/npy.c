@@ -115,7 +115,8 @@ tj_bytes tj_npy_header(tj_arena *arena, const tj_tensor *tensor)
     tj_text text = {.arena = arena};
     tj_append(&text, MAGIC "\1\0\0\0", LENGTH_AT + 2);
     tj_print(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-             BIG_ENDIAN_HOST ? '>' : '<', codes[tensor->elem.kind]);
+             BIG_ENDIAN_HOST ? '>' : '<',
+             tj_is_code(tensor->elem) ? "V1" : codes[tensor->elem.kind]);
     for (int axis = 0; axis < tensor->rank; axis++)
         tj_print(&text, "%lld, ", (long long)tensor->dims[axis]);
     tj_print(&text, ")}");

@@ -147,18 +147,40 @@ static trijet_error *find_shapes(const trijet_model *model, const trijet_array *
     return error_of(model, model->entry->output_shapes(s->sizes, s->shapes));
 }
 
+int trijet_has_late_outputs(const trijet_model *model)
+{
+    return model->signature.has_late_outputs;
+}
+
+static void describe_output(const trijet_model *model, const seat *s, int i, trijet_array *output)
+{
+    output->dtype = model->signature.outputs[i].dtype;
+    output->rank = model->signature.outputs[i].rank;
+    memcpy(output->dims, s->shapes[i], sizeof output->dims);
+}
+
+static void free_outputs(const trijet_model *model, trijet_array *outputs)
+{
+    for (int i = 0; i < model->signature.output_count; i++) {
+        free(outputs[i].data);
+        outputs[i].data = NULL;
+    }
+}
+
 trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inputs,
                                    trijet_array *outputs)
 {
+    if (model->signature.has_late_outputs) {
+        trijet_error *error = trijet_run_allocating(model, inputs, outputs);
+        free_outputs(model, outputs);
+        return error;
+    }
     seat *s = take_seat(model);
     if (!s)
         return tj_error("out of memory");
     trijet_error *error = find_shapes(model, inputs, s);
-    for (int i = 0; i < model->signature.output_count && !error; i++) {
-        outputs[i].dtype = model->signature.outputs[i].dtype;
-        outputs[i].rank = model->signature.outputs[i].rank;
-        memcpy(outputs[i].dims, s->shapes[i], sizeof outputs[i].dims);
-    }
+    for (int i = 0; i < model->signature.output_count && !error; i++)
+        describe_output(model, s, i, &outputs[i]);
     leave(s);
     return error;
 }
@@ -171,6 +193,20 @@ static bool has_shape(const trijet_array *array, const trijet_port *port, const 
     return same;
 }
 
+static trijet_error *collect_output(const trijet_model *model, const trijet_array *outputs, int i,
+                                    seat *s)
+{
+    const trijet_port *port = &model->signature.outputs[i];
+    if (!suits(model, outputs[i].dtype, port) || !has_shape(&outputs[i], port, s->shapes[i])) {
+        trijet_port sized = {port->name, port->dtype, port->rank};
+        memcpy(sized.dims, s->shapes[i], sizeof sized.dims);
+        return refuse((mismatch){"output", &sized, &outputs[i]});
+    }
+    if (!(s->outputs[i] = outputs[i].data) && trijet_array_bytes(&outputs[i]))
+        return tj_error("output \"%s\" has no data", port->name);
+    return NULL;
+}
+
 static trijet_error *collect_data(const trijet_model *model, const trijet_array *inputs,
                                   const trijet_array *outputs, seat *s)
 {
@@ -178,17 +214,37 @@ static trijet_error *collect_data(const trijet_model *model, const trijet_array 
     for (int i = 0; i < signature->input_count; i++)
         if (!(s->inputs[i] = inputs[i].data) && trijet_array_bytes(&inputs[i]))
             return tj_error("input \"%s\" has no data", signature->inputs[i].name);
-    for (int i = 0; i < signature->output_count; i++) {
-        const trijet_port *port = &signature->outputs[i];
-        if (!suits(model, outputs[i].dtype, port) || !has_shape(&outputs[i], port, s->shapes[i])) {
-            trijet_port sized = {port->name, port->dtype, port->rank};
-            memcpy(sized.dims, s->shapes[i], sizeof sized.dims);
-            return refuse((mismatch){"output", &sized, &outputs[i]});
-        }
-        if (!(s->outputs[i] = outputs[i].data) && trijet_array_bytes(&outputs[i]))
-            return tj_error("output \"%s\" has no data", port->name);
+    trijet_error *error = NULL;
+    for (int i = 0; i < signature->output_count && !error; i++)
+        error = signature->is_late[i] ? NULL : collect_output(model, outputs, i, s);
+    return error;
+}
+
+static trijet_error *allocate_output(const trijet_model *model, const seat *s, int i,
+                                     trijet_array *output)
+{
+    describe_output(model, s, i, output);
+    size_t bytes = trijet_array_bytes(output);
+    output->data = bytes < PTRDIFF_MAX ? malloc(bytes + 1) : NULL;
+    return output->data ? NULL : tj_error("out of memory");
+}
+
+/* Copies the late outputs from the workspace. `to_fill` is null, or the outputs, to be allocated.
+ */
+static trijet_error *copy_late_outputs(const trijet_model *model, seat *s,
+                                       const trijet_array *outputs, trijet_array *to_fill)
+{
+    trijet_error *error = NULL;
+    for (int i = 0; i < model->signature.output_count && !error; i++) {
+        if (!model->signature.is_late[i])
+            continue;
+        const void *result = model->entry->result(s->workspace, i, s->shapes[i]);
+        error = to_fill ? allocate_output(model, s, i, &to_fill[i])
+                        : collect_output(model, outputs, i, s);
+        if (!error && outputs[i].data)
+            memcpy(outputs[i].data, result, trijet_array_bytes(&outputs[i]));
     }
-    return NULL;
+    return error;
 }
 
 /* What a caller asks for besides the outputs. */
@@ -198,6 +254,7 @@ typedef struct {
     bool is_emulation; /* the caller sees to the overflows */
     int64_t *overflows;
     double *const *traces;
+    trijet_array *to_fill; /* null, or the outputs, which the run allocates */
 } extras;
 
 typedef struct {
@@ -254,10 +311,14 @@ static trijet_error *run(trijet_model *model, const trijet_array *inputs,
     if (!s)
         return tj_error("out of memory");
     trijet_error *error = find_shapes(model, inputs, s);
+    for (int i = 0; x->to_fill && i < model->signature.output_count && !error; i++)
+        error = model->signature.is_late[i] ? NULL : allocate_output(model, s, i, &x->to_fill[i]);
     if (!error)
         error = collect_data(model, inputs, outputs, s);
     if (!error)
         error = launch(model, inputs, outputs, s, x);
+    if (!error && model->signature.has_late_outputs)
+        error = copy_late_outputs(model, s, outputs, x->to_fill);
     leave(s);
     return error;
 }
@@ -273,6 +334,17 @@ trijet_error *trijet_emulate(trijet_model *model, const trijet_array *inputs,
 {
     return run(model, inputs, outputs,
                &(extras){.is_emulation = true, .overflows = overflows, .traces = traces});
+}
+
+trijet_error *trijet_run_allocating(trijet_model *model, const trijet_array *inputs,
+                                    trijet_array *outputs)
+{
+    for (int i = 0; i < model->signature.output_count; i++)
+        outputs[i].data = NULL;
+    trijet_error *error = run(model, inputs, outputs, &(extras){.to_fill = outputs});
+    if (error)
+        free_outputs(model, outputs);
+    return error;
 }
 
 trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,

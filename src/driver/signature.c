@@ -4,15 +4,25 @@
 #include "driver/model.h"
 #include "trijet/tensor.h"
 
-_Static_assert((int)TRIJET_BOOL == (int)TJ_BOOL && (int)TRIJET_DTYPE_COUNT == (int)TJ_FIXED
+_Static_assert((int)TRIJET_BOOL == (int)TJ_BOOL && (int)TRIJET_DTYPE_COUNT == (int)TJ_KIND_COUNT
                    && (int)TRIJET_MAX_RANK == (int)TJ_MAX_RANK,
                "a dtype is a kind of element");
 
 const char *trijet_dtype_name(trijet_dtype dtype)
 {
-    static const char *const names[TRIJET_DTYPE_COUNT] = {
-        "float32", "float64", "float16", "bfloat16", "int8",   "int16", "int32",
-        "int64",   "uint8",   "uint16",  "uint32",   "uint64", "bool"};
+    static const char *const names[TRIJET_DTYPE_COUNT] = {"float32",        "float64",
+                                                          "float16",        "bfloat16",
+                                                          "int8",           "int16",
+                                                          "int32",          "int64",
+                                                          "uint8",          "uint16",
+                                                          "uint32",         "uint64",
+                                                          "bool",           "unknown",
+                                                          "float8_e4m3fn",  "float8_e4m3fnuz",
+                                                          "float8_e5m2",    "float8_e5m2fnuz",
+                                                          "float8_e8m0fnu", "float6_e2m3fn",
+                                                          "float6_e3m2fn",  "float4_e2m1fn",
+                                                          "int4",           "uint4",
+                                                          "int2",           "uint2"};
     return (unsigned)dtype < TRIJET_DTYPE_COUNT ? names[dtype] : "unknown";
 }
 
@@ -115,5 +125,10 @@ tj_status tj_signature_read(tj_arena *arena, const json_t *manifest, tj_signatur
     for (int i = 0; i < s->output_count; i++)
         for (int axis = 0; axis < s->outputs[i].rank; axis++)
             s->outputs_vary |= s->outputs[i].dims[axis] < 0;
+    s->is_late = TJ_NEW(arena, bool, s->output_count);
+    for (int i = 0; i < s->output_count; i++) {
+        const json_t *port = json_array_get(json_object_get(manifest, "outputs"), (size_t)i);
+        s->has_late_outputs |= s->is_late[i] = json_is_true(json_object_get(port, "late"));
+    }
     return place_symbols(arena, json_object_get(manifest, "symbols"), s);
 }

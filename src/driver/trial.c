@@ -1,5 +1,6 @@
 #include "driver/trial.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver/error.h"
@@ -125,12 +126,16 @@ tj_status tj_trial_run(tj_trial *trial)
 {
     tj_arena *arena = trial->arena;
     const tj_signature *s = &trial->model->signature;
-    TJ_TRY(tj_status_of(arena, trijet_output_shapes(trial->model, trial->inputs, trial->outputs)));
+    TJ_TRY(tj_status_of(arena, trijet_run_allocating(trial->model, trial->inputs, trial->outputs)));
+    for (int i = 0; i < s->output_count; i++)
+        tj_defer(arena, free, trial->outputs[i].data);
     for (int i = 0; i < s->output_count; i++) {
         tj_named_tensor output = {s->outputs[i].name};
+        const void *result = trial->outputs[i].data;
         TJ_TRY_IN(allocate(arena, &trial->outputs[i], &output.tensor), "output \"%s\"",
                   output.name);
+        memcpy(trial->outputs[i].data, result, output.tensor.blob->size);
         TJ_PUSH(arena, trial->output_tensors, output);
     }
-    return tj_status_of(arena, trijet_run(trial->model, trial->inputs, trial->outputs));
+    return TJ_OK;
 }

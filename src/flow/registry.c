@@ -97,10 +97,10 @@ tj_status tj_register_flow(tj_registry *registry, const tj_flow *flow, const cha
 
 tj_registry *tj_registry_new(tj_arena *arena)
 {
-    static const tj_op *const atoms[] = {&tj_op_input,  &tj_op_output, &tj_op_const, &tj_op_index,
-                                         &tj_op_read,   &tj_op_concat, &tj_op_write, &tj_op_reduce,
-                                         &tj_op_call,   &tj_op_if,     &tj_op_scan,  &tj_op_while,
-                                         &tj_op_buffer, &tj_op_load,   &tj_op_store, &tj_op_bind};
+    static const tj_op *const atoms[] = {
+        &tj_op_input,  &tj_op_output, &tj_op_const, &tj_op_index, &tj_op_read, &tj_op_concat,
+        &tj_op_write,  &tj_op_reduce, &tj_op_call,  &tj_op_if,    &tj_op_scan, &tj_op_while,
+        &tj_op_buffer, &tj_op_load,   &tj_op_store, &tj_op_bind,  &tj_op_tick};
     tj_registry *registry = TJ_NEW(arena, tj_registry, 1);
     registry->arena = arena;
     for (int i = 0; i < TJ_COUNT(atoms); i++)

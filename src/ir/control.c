@@ -88,6 +88,17 @@ static int add_carried_results(tj_builder *b, tj_node *node)
     return (int)carried;
 }
 
+static void add_stacked_results(tj_builder *b, tj_node *node, int first)
+{
+    const tj_node *output = node->regions[0]->output;
+    for (int i = first; !b->status && i < output->input_count; i++) {
+        tj_type stacked = {.elem = output->in[i]->type.elem, .shape = *tj_attr_dims(node, "steps")};
+        for (int axis = 0; axis < tj_rank(output->in[i]); axis++)
+            tj_dims_push(&stacked.shape, tj_dim(output->in[i], axis));
+        tj_add_result(node, stacked);
+    }
+}
+
 static void infer_scan(tj_builder *b, tj_node *node)
 {
     const tj_graph *region = node->regions[0];
@@ -98,13 +109,7 @@ static void infer_scan(tj_builder *b, tj_node *node)
         || !tj_require(b, steps->at[0], "the number of steps is negative"))
         return;
     check_scalar(b, region->inputs.at[0], TJ_I64, "the step number");
-    for (int i = add_carried_results(b, node); !b->status && i < region->output->input_count; i++) {
-        const tj_value *row = region->output->in[i];
-        tj_type stacked = {.elem = row->type.elem, .shape = *steps};
-        for (int axis = 0; axis < tj_rank(row); axis++)
-            tj_dims_push(&stacked.shape, tj_dim(row, axis));
-        tj_add_result(node, stacked);
-    }
+    add_stacked_results(b, node, add_carried_results(b, node));
 }
 
 const tj_op tj_op_scan = {
@@ -125,16 +130,22 @@ static void infer_while(tj_builder *b, tj_node *node)
     if (!check_region(b, node, node->regions[0], 0, 0))
         return;
     int carried = add_carried_results(b, node);
-    if (carried < 1 || carried != node->regions[0]->output->input_count)
-        tj_reject(b, "a while carries its condition and all its results");
+    const tj_dims *steps = tj_attr_dims(node, "steps");
+    if (steps->count > 1 || (steps->count && steps->at[0]->kind != TJ_EXPR_SYMBOL))
+        tj_reject(b, "\"steps\" must hold one symbol");
+    if (carried < 1 || (!steps->count && carried != node->regions[0]->output->input_count))
+        tj_reject(b, "a while carries its condition and all its results, unless it has \"steps\"");
+    add_stacked_results(b, node, carried);
 }
 
 const tj_op tj_op_while = {
     .name = "while",
-    .summary = "Runs a region while the first of the `carried` values is true.",
+    .summary = "Runs a region while the first of the `carried` values is true. It binds "
+               "`steps` to the number of rounds, and stacks the other results.",
     .input_count = 1,
     .optional_inputs = TJ_ANY_COUNT,
-    TJ_SCHEMA({.name = "carried", .kind = TJ_ATTR_INT, .i = 1}),
+    TJ_SCHEMA({.name = "carried", .kind = TJ_ATTR_INT, .i = 1},
+              {.name = "steps", .kind = TJ_ATTR_DIMS}),
     .atom = TJ_ATOM_WHILE,
     .region_count = 1,
     .infer = infer_while,
@@ -189,3 +200,15 @@ const tj_op tj_op_bind = {
     .atom = TJ_ATOM_BIND,
     .infer = infer_bind,
 };
+
+static void infer_tick(tj_builder *b, tj_node *node)
+{
+    (void)b;
+    tj_add_result(node, (tj_type){.elem = TJ_ELEM(TJ_I64)});
+}
+
+const tj_op tj_op_tick = {.name = "tick",
+                          .summary = "How many ticks have run since the model was loaded.",
+                          .traits = TJ_HAS_EFFECT,
+                          .atom = TJ_ATOM_TICK,
+                          .infer = infer_tick};

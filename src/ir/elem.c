@@ -6,9 +6,11 @@
 #include "cpu/rt-convert.h"
 #include "ir/fixed.h"
 
-static const char *const kind_names[] = {"f32", "f64", "f16",  "bf16",  "i8",
-                                         "i16", "i32", "i64",  "u8",    "u16",
-                                         "u32", "u64", "bool", "fixed", "ufixed"};
+static const char *const kind_names[TJ_KIND_COUNT + 1] = {
+    "f32",      "f64",        "f16",    "bf16",       "i8",     "i16",    "i32",
+    "i64",      "u8",         "u16",    "u32",        "u64",    "bool",   "fixed",
+    "f8e4m3fn", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f6e2m3", "f6e3m2",
+    "f4e2m1",   "i4",         "u4",     "i2",         "u2",     "ufixed"};
 static const int kind_sizes[] = {4, 8, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1, 8};
 static const char *const rounding_names[] = {"down",         "to_zero",   "half_up",  "half_down",
                                              "half_to_zero", "half_away", "half_even"};
@@ -22,12 +24,14 @@ bool tj_elem_equal(tj_elem a, tj_elem b)
 
 int tj_elem_size(tj_elem elem)
 {
+    if (tj_is_code(elem))
+        return 1;
     return tj_is_wide(elem) ? (int)sizeof(rt_wide) : kind_sizes[elem.kind];
 }
 
 const char *tj_elem_text(tj_arena *arena, tj_elem elem)
 {
-    const char *name = kind_names[elem.kind + elem.is_unsigned];
+    const char *name = kind_names[elem.is_unsigned ? TJ_KIND_COUNT : elem.kind];
     if (elem.kind != TJ_FIXED)
         return name;
     if (!elem.rounding && !elem.overflow && !elem.saturation_bits)
@@ -81,7 +85,7 @@ bool tj_elem_parse(const char **text, tj_elem *elem)
 {
     *elem = (tj_elem){0};
     return take_word(text, kind_names, TJ_COUNT(kind_names), &elem->kind)
-           && (elem->kind < TJ_FIXED || parse_fixed(text, elem));
+           && ((elem->kind != TJ_FIXED && elem->kind != TJ_KIND_COUNT) || parse_fixed(text, elem));
 }
 
 /* Each kind's C type, its field of a cell, and how it gets into and out of that field. */
@@ -109,7 +113,7 @@ void tj_load_cells(tj_elem elem, const void *data, int64_t first, int64_t step, 
         for (int i = 0; i < count; i++)                                     \
             cells[i].field = widen(((const type *)data)[first + i * step]); \
         break;
-    switch ((tj_kind)elem.kind) {
+    switch (tj_is_code(elem) ? TJ_U8 : elem.kind) {
         STORAGE(LOAD)
     }
 }
@@ -122,7 +126,7 @@ void tj_store_cells(tj_elem elem, void *data, int64_t first, int64_t step, int c
         for (int i = 0; i < count; i++)                                      \
             ((type *)data)[first + i * step] = (type)narrow(cells[i].field); \
         break;
-    switch ((tj_kind)elem.kind) {
+    switch (tj_is_code(elem) ? TJ_U8 : elem.kind) {
         STORAGE(STORE)
     }
 }

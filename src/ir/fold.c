@@ -173,7 +173,7 @@ static bool compute_body(const tj_graph *body, const tj_dims *in, tj_dims *resul
 
 static bool compute_sizes(const tj_node *node, const tj_dims *in, tj_dims *result)
 {
-    static tj_expr (*const rules[TJ_ATOM_BIND + 1])(
+    static tj_expr (*const rules[TJ_ATOM_TICK + 1])(
         const tj_node *, const tj_dims *, const tj_dims *) = {[TJ_ATOM_MAP] = map_sizes,
                                                               [TJ_ATOM_READ] = read_sizes,
                                                               [TJ_ATOM_CONCAT] = concat_sizes,

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "trijet/builder.h"
+#include "ir/binding.h"
 
 static void release_constants(void *resource)
 {
@@ -215,7 +215,7 @@ bool tj_has_effect(const tj_node *node)
     for (int i = 0; i < node->op->region_count; i++)
         if (graph_has_effect(node->regions[i]))
             return true;
-    return node->op->traits & TJ_HAS_EFFECT;
+    return node->op->traits & TJ_HAS_EFFECT || tj_bound_symbol(node);
 }
 
 bool tj_is_dead(const tj_node *node)

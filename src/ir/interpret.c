@@ -4,12 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/binding.h"
 #include "ir/fixed.h"
 
 /* Bounds the recursion of a pull. */
 enum { MAX_LAZY_DEPTH = 16 };
-/* A symbol whose bind has not run yet. */
-enum { UNBOUND = -1 };
 
 /* Functions that run something borrow `in` and leave references in `out`, also when they fail. */
 static tj_status run_graph(tj_machine *m, const tj_graph *graph, tj_item *const *in, tj_item **out,
@@ -92,19 +91,47 @@ static tj_status run_round(tj_machine *m, const tj_node *loop, tj_item **state, 
     return TJ_OK;
 }
 
-static void run_scan_step(tj_machine *m, const tj_node *scan, int64_t step, tj_item **state,
-                          tj_item **results, tj_item **out)
+static tj_item *new_number(tj_machine *m, int64_t number)
 {
-    drop_all(state, 1);
-    if (!(state[0] = new_stored(m, (tj_tensor){.elem = TJ_ELEM(TJ_I64)})))
-        return;
-    memcpy(state[0]->tensor.blob->data, &step, sizeof step);
-    if (run_round(m, scan, state, 1, results))
-        return;
-    for (int64_t i = tj_attr_int(scan, "carried"); i < scan->output_count; i++) {
+    tj_item *item = new_stored(m, (tj_tensor){.elem = TJ_ELEM(TJ_I64)});
+    if (item)
+        memcpy(item->tensor.blob->data, &number, sizeof number);
+    return item;
+}
+
+/* Gives a stack another number of rows, and keeps the first `kept` bytes. */
+static void resize_stack(tj_machine *m, const tj_value *value, int64_t rows, size_t kept,
+                         tj_item **stack)
+{
+    tj_tensor tensor = tj_tensor_for(m, value);
+    tensor.dims[0] = rows;
+    tj_item *resized = new_stored(m, tensor);
+    if (resized && *stack)
+        memcpy(resized->tensor.blob->data, (*stack)->tensor.blob->data,
+               (size_t)tj_min((int64_t)kept, (int64_t)resized->tensor.blob->size));
+    tj_item_drop(*stack);
+    *stack = resized;
+}
+
+static void stack_rows(tj_machine *m, const tj_node *loop, int64_t step, tj_item **results,
+                       tj_item **out)
+{
+    for (int64_t i = tj_attr_int(loop, "carried"); i < loop->output_count && !m->status; i++) {
         const tj_blob *row = results[i]->tensor.blob;
-        memcpy((char *)out[i]->tensor.blob->data + (size_t)step * row->size, row->data, row->size);
+        size_t filled = (size_t)step * row->size;
+        if (filled + row->size > out[i]->tensor.blob->size)
+            resize_stack(m, &loop->out[i], 2 * step + 1, out[i]->tensor.blob->size, &out[i]);
+        if (!m->status)
+            memcpy((char *)out[i]->tensor.blob->data + filled, row->data, row->size);
     }
+}
+
+static tj_status bind(tj_machine *m, tj_expr symbol, int64_t size)
+{
+    if (size < 0 || size > TJ_MAX_SYMBOL)
+        return m->status = tj_fail(m->arena, "%lld is not a valid size", (long long)size);
+    m->symbols[symbol->number] = size;
+    return TJ_OK;
 }
 
 static tj_status run_loop(tj_machine *m, const tj_node *loop, tj_item *const *in, tj_item **out)
@@ -117,26 +144,27 @@ static tj_status run_loop(tj_machine *m, const tj_node *loop, tj_item *const *in
     tj_item **results = state + state_count;
     for (int i = 0; i < loop->input_count; i++)
         state[first + i] = tj_item_hold(in[i]);
+    int64_t step = 0,
+            steps = first ? tj_evaluate(tj_attr_dims(loop, "steps")->at[0], m->symbols) : 0;
     for (int i = carried; i < loop->output_count; i++)
-        out[i] = new_stored(m, tj_tensor_for(m, &loop->out[i]));
-    int64_t steps = first ? tj_evaluate(tj_attr_dims(loop, "steps")->at[0], m->symbols) : 0;
-    for (int64_t step = 0; !m->status && (first ? step < steps : scalar_of(state[0])); step++) {
-        if (first)
-            run_scan_step(m, loop, step, state, results, out);
-        else
-            run_round(m, loop, state, 0, results);
+        resize_stack(m, &loop->out[i], steps, 0, &out[i]);
+    for (; !m->status && (first ? step < steps : scalar_of(state[0])); step++) {
+        if (first) {
+            drop_all(state, 1);
+            state[0] = new_number(m, step);
+        }
+        if (!m->status && !run_round(m, loop, state, first, results))
+            stack_rows(m, loop, step, results, out);
         drop_all(results, loop->output_count);
     }
+    if (!m->status && tj_bound_symbol(loop) && !bind(m, tj_bound_symbol(loop), step))
+        for (int i = carried; i < loop->output_count; i++)
+            resize_stack(m, &loop->out[i], step, out[i]->tensor.blob->size, &out[i]);
     for (int i = 0; i < carried; i++)
         out[i] = tj_item_hold(state[first + i]);
     drop_all(state, state_count);
     free(state);
     return m->status;
-}
-
-static int64_t *bound_by(const tj_machine *m, const tj_node *bind)
-{
-    return &m->symbols[tj_attr_dims(bind, "symbol")->at[0]->number];
 }
 
 /* A buffer is an item whose blob is exchanged; blobs themselves never change. */
@@ -147,10 +175,9 @@ static tj_status run_effect(tj_machine *m, const tj_node *node, tj_item *const *
         in[0]->tensor.blob = tj_blob_hold(in[1]->tensor.blob);
         tj_blob_drop(old);
     } else if (node->op == &tj_op_bind) {
-        int64_t size = scalar_of(in[0]);
-        if (size < 0 || size > TJ_MAX_SYMBOL)
-            return m->status = tj_fail(m->arena, "%lld is not a valid size", (long long)size);
-        *bound_by(m, node) = size;
+        bind(m, tj_bound_symbol(node), scalar_of(in[0]));
+    } else if (node->op == &tj_op_tick) {
+        *out = new_number(m, m->ticks++);
     } else {
         *out = tj_item_stored(m, &in[0]->tensor);
     }
@@ -188,7 +215,7 @@ static tj_status run_node(tj_machine *m, const tj_node *node, tj_item *const *in
 
 typedef struct {
     tj_item **items; /* by value id */
-    int *uses_left;
+    int *uses_left, *check_positions;
     tj_item **operands;
 } frame;
 
@@ -219,21 +246,12 @@ static tj_status run_in_frame(tj_machine *m, const tj_node *node, frame *f,
     return m->status = node->layer ? tj_wrap(m->status, "node \"%s\"", node->layer) : m->status;
 }
 
-static bool awaits_a_bind(const tj_machine *m, tj_expr e)
-{
-    if (!e || !e->symbolic)
-        return false;
-    bool awaits = e->kind == TJ_EXPR_SYMBOL && m->symbols[e->number] == UNBOUND;
-    for (int i = 0; i < e->term_count; i++)
-        awaits |= awaits_a_bind(m, e->terms[i].factor);
-    return awaits || awaits_a_bind(m, e->a) || awaits_a_bind(m, e->b);
-}
-
-static tj_status run_checks(tj_machine *m, const tj_graph *graph)
+/* Those that can be tested once the node at a position has run. */
+static tj_status run_checks(tj_machine *m, const tj_graph *graph, const frame *f, int position)
 {
     for (int i = 0; i < graph->checks.count; i++) {
         tj_check check = graph->checks.at[i];
-        if (!awaits_a_bind(m, check.nonnegative) && tj_evaluate(check.nonnegative, m->symbols) < 0)
+        if (f->check_positions[i] == position && tj_evaluate(check.nonnegative, m->symbols) < 0)
             return m->status = tj_fail(m->arena, "%s", check.message);
     }
     return TJ_OK;
@@ -242,23 +260,28 @@ static tj_status run_checks(tj_machine *m, const tj_graph *graph)
 static tj_status run_graph(tj_machine *m, const tj_graph *graph, tj_item *const *in, tj_item **out,
                            const tj_observer *observer)
 {
-    int widest = 0;
-    TJ_EACH_NODE(node, graph) {
+    int widest = 0, position = 0;
+    TJ_EACH_NODE(node, graph)
         widest = (int)tj_max(widest, node->input_count);
-        if (node->op == &tj_op_bind)
-            *bound_by(m, node) = UNBOUND;
-    }
-    TJ_TRY(run_checks(m, graph));
+    int numbers = graph->value_count + graph->checks.count + graph->module->exprs.symbols.count;
     frame f = {.items = new_array(m, graph->value_count + widest, sizeof(tj_item *)),
-               .uses_left = new_array(m, graph->value_count, sizeof(int))};
+               .uses_left = new_array(m, numbers, sizeof(int))};
     if (f.items && f.uses_left) {
         f.operands = f.items + graph->value_count;
+        f.check_positions = f.uses_left + graph->value_count;
+        int *binders = f.check_positions + graph->checks.count;
+        tj_find_binders(graph, binders);
+        for (int i = 0; i < graph->checks.count; i++)
+            f.check_positions[i] = tj_known_after(graph->checks.at[i].nonnegative, binders);
+        run_checks(m, graph, &f, 0);
         for (int i = 0; i < graph->inputs.count; i++)
             f.items[graph->inputs.at[i]->id] = tj_item_hold(in[i]);
         for (const tj_node *node = graph->first; node != graph->output && !m->status;
-             node = node->next)
-            if (!run_in_frame(m, node, &f, observer) && node->op == &tj_op_bind)
-                run_checks(m, graph);
+             node = node->next) {
+            position++;
+            if (!run_in_frame(m, node, &f, observer) && node->op->atom >= TJ_ATOM_CALL)
+                run_checks(m, graph, &f, position);
+        }
         for (int i = 0; i < graph->output->input_count && !m->status; i++)
             out[i] = tj_item_hold(f.items[graph->output->in[i]->id]);
         drop_all(f.items, graph->value_count);

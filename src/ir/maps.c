@@ -62,10 +62,22 @@ static tj_elem widen(tj_builder *b, tj_fn fn, tj_elem x, tj_elem y)
 static bool accepts(tj_fn fn, tj_elem elem)
 {
     signature kind = functions[fn].signature;
+    if (tj_is_code(elem))
+        return kind >= SELECT;
     if (kind >= TEST || fn == TJ_MIN || fn == TJ_MAX)
         return true;
     return kind == REAL ? tj_is_float(elem)
                         : elem.kind != TJ_FIXED && (kind == NUMBER || !tj_is_float(elem));
+}
+
+static void check_conversion(tj_builder *b, tj_fn fn, tj_elem from, tj_elem to)
+{
+    bool is_valid = fn == TJ_CAST ? !tj_is_code(from) && !tj_is_code(to)
+                                  : tj_elem_size(from) == tj_elem_size(to) && from.kind != TJ_FIXED
+                                        && to.kind != TJ_FIXED;
+    if (!is_valid && !tj_elem_equal(from, to))
+        tj_reject(b, "cannot %s %s to %s", tj_op_map[fn].name, tj_elem_text(b->arena, from),
+                  tj_elem_text(b->arena, to));
 }
 
 static tj_elem result_elem(tj_builder *b, const tj_node *node)
@@ -82,9 +94,10 @@ static tj_elem result_elem(tj_builder *b, const tj_node *node)
         tj_reject(b, "%s does not take the type %s", node->op->name, tj_elem_text(b->arena, x));
     if (fn == TJ_SELECT && node->in[0]->type.elem.kind != TJ_BOOL)
         tj_reject(b, "the condition of a select must have the type bool");
-    return fn == TJ_CAST                     ? tj_attr_of(node, "to")->elem
-           : functions[fn].signature == TEST ? TJ_ELEM(TJ_BOOL)
-                                             : x;
+    if (functions[fn].signature != CAST)
+        return functions[fn].signature == TEST ? TJ_ELEM(TJ_BOOL) : x;
+    check_conversion(b, fn, x, tj_attr_of(node, "to")->elem);
+    return tj_attr_of(node, "to")->elem;
 }
 
 static void infer_map(tj_builder *b, tj_node *node)
@@ -156,6 +169,14 @@ void tj_map_cells(const tj_node *map, tj_cell *const *operands, int count)
 {
     tj_fn fn = tj_fn_of(map);
     tj_elem from = map->in[map->input_count - 1]->type.elem, to = map->out->type.elem;
+    if (fn == TJ_BITCAST) {
+        for (int i = 0; i < count; i++) {
+            _Alignas(8) char stored[8];
+            tj_store_cells(from, stored, 0, 1, 1, &operands[0][i]);
+            tj_load_cells(to, stored, 0, 1, 1, &operands[0][i]);
+        }
+        return;
+    }
     if (to.kind == TJ_FIXED && fn <= TJ_SUB)
         for (int i = 0; i < 2; i++)
             convert_cells(operands[i], count, map->in[i]->type.elem, to); /* aligns the points */
@@ -197,11 +218,43 @@ tj_expr tj_broadcast_stride(tj_builder *b, tj_expr size, tj_expr wanted)
     return tj_least(beyond_one, tj_number(b->exprs, 1));
 }
 
+static bool is_polynomial(tj_expr e)
+{
+    bool is = e->kind <= TJ_EXPR_PRODUCT || e->kind == TJ_EXPR_SUM;
+    for (int i = 0; i < e->term_count; i++)
+        is &= is_polynomial(e->terms[i].factor);
+    return is && (e->kind != TJ_EXPR_PRODUCT || (is_polynomial(e->a) && is_polynomial(e->b)));
+}
+
+/* Whether `size` is a formula that common_open_size made of `part`, among others. */
+static bool comes_from(tj_expr size, tj_expr part)
+{
+    if (size->kind == TJ_EXPR_MAX)
+        return comes_from(size->a, part) || comes_from(size->b, part);
+    bool is_common =
+        size->kind == TJ_EXPR_PRODUCT && size->a->kind == TJ_EXPR_MIN
+        && size->b->kind == TJ_EXPR_MAX
+        && size->a == tj_least(tj_least(size->b->a, size->b->b), tj_number(size->pool, 1));
+    return size == part || (is_common && comes_from(size->b, part));
+}
+
+/* The larger of two sizes, but 0 where the other is 0. A size that is clamped below another, as a
+ * table's slice is, is taken to be 0 only with it: kernels need such sizes to be written alike. */
+static tj_expr common_open_size(tj_expr x, tj_expr y)
+{
+    if (x->kind != TJ_EXPR_MAX && y->kind != TJ_EXPR_MAX && (comes_from(x, y) || comes_from(y, x)))
+        return comes_from(x, y) ? x : y;
+    tj_expr larger = tj_greatest(x, y), smaller = tj_least(x, y);
+    if ((larger == x || larger == y) && !is_polynomial(smaller))
+        return larger;
+    return tj_times(larger, tj_least(smaller, tj_number(x->pool, 1)));
+}
+
 static tj_expr common_size(tj_builder *b, tj_expr x, tj_expr y)
 {
     if (x == y || tj_equals(x, 1) || tj_equals(y, 1))
         return tj_equals(x, 1) ? y : x;
-    tj_expr size = tj_is_number(x) ? x : tj_is_number(y) ? y : tj_greatest(x, y);
+    tj_expr size = tj_is_number(x) ? x : tj_is_number(y) ? y : common_open_size(x, y);
     tj_broadcast_stride(b, x, size);
     tj_broadcast_stride(b, y, size);
     return size;
@@ -257,4 +310,11 @@ tj_value *tj_cast(tj_builder *b, tj_value *x, tj_elem to)
     return tj_elem_equal(x->type.elem, to)
                ? x
                : TJ_APPLY(b, &tj_op_map[TJ_CAST], TJ_IN(x), TJ_WITH(TJ_TYPE("to", to)));
+}
+
+tj_value *tj_bitcast(tj_builder *b, tj_value *x, tj_elem to)
+{
+    return tj_elem_equal(x->type.elem, to)
+               ? x
+               : TJ_APPLY(b, &tj_op_map[TJ_BITCAST], TJ_IN(x), TJ_WITH(TJ_TYPE("to", to)));
 }

@@ -17,7 +17,7 @@ typedef struct tj_item {
 
 typedef struct {
     tj_arena *arena;
-    int64_t *symbols;
+    int64_t *symbols, ticks;
     tj_status status;
 } tj_machine;
 

@@ -98,14 +98,8 @@ static tj_value *kv_cache_body(tj_builder *b, const tj_node *node)
         if (i != axis)
             tj_require_equal(b, tj_dim(past, i), tj_dim(fresh, i), "the cache and the new entries");
     tj_value *start = tj_cast(b, tj_reshape(b, node->in[2], (tj_dims){0}), TJ_ELEM(TJ_I64));
-    /* A write would count a negative position from the end; put it out of range instead. */
-    tj_value *is_negative = tj_with_number(b, TJ_LESS, start, 0);
-    start =
-        tj_select(b, is_negative, tj_size_scalar(b, tj_dim(past, axis), start->type.elem), start);
-    tj_value *places = tj_with_rank(b, tj_add(b, tj_positions(b, fresh, axis), start), rank);
-    tj_dims index = tj_own_index(b, rank);
-    index.at[axis] = tj_at(b, rank);
-    return TJ_APPLY(b, &tj_op_write, TJ_IN(past, fresh, places), TJ_WITH(TJ_LIST("index", index)));
+    start = tj_never_from_the_end(b, start, tj_dim(past, axis));
+    return tj_put_along(b, past, fresh, tj_add(b, tj_positions(b, fresh, axis), start), axis);
 }
 
 const tj_op tj_op_kv_cache = {

@@ -99,98 +99,56 @@ const tj_op tj_op_argmin = {
     ALONG_AN_AXIS(argmin, "The first, or last, position of the minimum along an axis."),
     TJ_SCHEMA(AXIS, {.name = "last", .kind = TJ_ATTR_INT})};
 
-/* One round: the first position of the best key that is not taken, which is then taken too. */
-static tj_graph *take_best(tj_builder *outer, tj_value *const *operands, int axis, tj_fn fn)
+/* Two equal infinities differ by nothing, not by NaN. */
+static tj_value *log_add_exp(tj_builder *b, tj_value *x, tj_value *y)
 {
-    tj_builder loop = tj_begin_region(outer), *b = &loop;
-    tj_input(b, NULL, (tj_type){.elem = TJ_ELEM(TJ_I64)});
-    tj_value *is_left = tj_input(b, NULL, operands[0]->type);
-    tj_value *keys = tj_input(b, NULL, operands[1]->type);
-    tj_value *worst = tj_input(b, NULL, operands[2]->type);
-    tj_value *best = tj_reduce(b, fn, tj_select(b, is_left, keys, worst), 1U << axis);
-    tj_value *hit = tj_map2(b, TJ_AND, is_left, tj_map2(b, TJ_EQUAL, keys, best));
-    tj_value *positions = tj_positions(b, keys, axis);
-    tj_value *miss = tj_index(b, (tj_dims){0}, tj_dim(keys, axis));
-    tj_value *first = tj_reduce(b, TJ_MIN, tj_select(b, hit, positions, miss), 1U << axis);
-    is_left = tj_map2(b, TJ_XOR, is_left, tj_map2(b, TJ_EQUAL, positions, first));
-    return tj_end_region(outer, b, (tj_value *[]){is_left, tj_squeeze(b, first, 1U << axis)}, 2);
+    tj_value *high = tj_map2(b, TJ_MAX, x, y), *gap = tj_sub(b, tj_map2(b, TJ_MIN, x, y), high);
+    tj_value *is_tie = tj_map2(b, TJ_EQUAL, x, y);
+    gap = tj_select(b, is_tie, tj_like(b, x, 0), gap);
+    return tj_add(b, high, tj_map(b, TJ_LOG1P, tj_map(b, TJ_EXP, gap)));
 }
 
-/* Each result costs a pass over the axis, so their number is limited. NaN ranks as infinity. */
-static tj_value *top_k_body(tj_builder *b, const tj_node *node)
-{
-    enum { MOST = 1024 };
-    tj_value *x = node->in[0], *keys = x;
-    int axis = tj_attr_axis(node, "axis");
-    const tj_dims *count = tj_attr_dims(node, "count");
-    if (count->count != 1)
-        return tj_reject(b, "\"count\" must hold one size");
-    tj_require(b, tj_minus(tj_dim(x, axis), count->at[0]), "k is larger than the axis");
-    tj_require(b, tj_offset(tj_scaled(count->at[0], -1), MOST), "k exceeds the limit of %d", MOST);
-    if (tj_is_float(x->type.elem)) {
-        tj_value *is_nan = tj_map(b, TJ_IS_NAN, x);
-        keys = tj_select(b, is_nan, tj_like(b, x, INFINITY), x);
-    }
-    bool smallest = tj_attr_int(node, "smallest");
-    tj_value *all = tj_broadcast(b, tj_scalar(b, TJ_ELEM(TJ_BOOL), 1), *tj_shape(x));
-    tj_value *in[] = {all, keys, tj_reduce(b, smallest ? TJ_MAX : TJ_MIN, keys, 1U << axis)};
-    tj_graph *region = take_best(b, in, axis, smallest ? TJ_MIN : TJ_MAX);
-    tj_value *results[2];
-    tj_apply_all(b, &tj_op_scan,
-                 (tj_args){in, TJ_COUNT(in),
-                           TJ_WITH(TJ_LIST("steps", *count), TJ_INT("carried", 1)), &region},
-                 results, 2);
-    tj_value *positions = tj_move_axis(b, results[1], 0, axis);
-    tj_also(b, positions);
-    tj_dims index = tj_own_index(b, tj_rank(x));
-    index.at[axis] = tj_at(b, index.count);
-    return TJ_APPLY(b, &tj_op_read, TJ_IN(x, positions),
-                    TJ_WITH(TJ_LIST("shape", *tj_shape(positions)), TJ_LIST("index", index)));
-}
-
-const tj_op tj_op_top_k = {
-    ALONG_AN_AXIS(top_k, "The largest, or smallest, elements in order, and their positions."),
-    TJ_SCHEMA(AXIS, {.name = "count", .kind = TJ_ATTR_DIMS, .required = true},
-              {.name = "smallest", .kind = TJ_ATTR_INT})};
-
-static tj_value *running(tj_builder *b, const tj_node *node, tj_fn fn)
+/* TJ_LOG stands for log_add_exp. */
+static tj_value *running(tj_builder *b, const tj_node *node, tj_fn fn, double neutral)
 {
     int axis = tj_attr_axis(node, "axis");
     tj_value *x = tj_widen(b, node->in[0]);
     tj_dims row = *tj_shape(x);
     row.at[axis] = tj_number(b->exprs, 1);
-    tj_value *start = tj_squeeze(b, tj_broadcast(b, tj_like(b, x, fn == TJ_MUL), row), 1U << axis);
-
-    tj_builder loop = tj_begin_region(b);
-    tj_value *step = tj_input(&loop, NULL, (tj_type){.elem = TJ_ELEM(TJ_I64)});
-    tj_value *total = tj_input(&loop, NULL, start->type);
-    total = tj_map2(&loop, fn, total, tj_gather(&loop, tj_input(&loop, NULL, x->type), step, axis));
-    tj_graph *region = tj_end_region(b, &loop, (tj_value *[]){total, total}, 2);
-
-    tj_value *results[2];
-    tj_apply_all(
-        b, &tj_op_scan,
-        (tj_args){TJ_IN(start, x), .regions = &region,
-                  TJ_WITH(TJ_LIST("steps", TJ_DIMS(tj_dim(x, axis))), TJ_INT("carried", 1))},
-        results, 2);
-    return tj_cast(b, tj_move_axis(b, results[1], 0, axis), node->in[0]->type.elem);
+    tj_value *in[] = {tj_squeeze(b, tj_filled(b, x->type.elem, row, neutral), 1U << axis), x};
+    tj_builder loop;
+    tj_value **own = tj_begin_scan(b, &loop, in, TJ_COUNT(in));
+    tj_value *item = tj_gather(&loop, own[1], own[-1], axis), *totals[2];
+    totals[0] = totals[1] =
+        fn == TJ_LOG ? log_add_exp(&loop, own[0], item) : tj_map2(&loop, fn, own[0], item);
+    tj_end_scan(b, &loop, in, tj_dim(x, axis), 1, totals, 2);
+    return tj_cast(b, tj_move_axis(b, totals[1], 0, axis), node->in[0]->type.elem);
 }
 
 static tj_value *cumsum_body(tj_builder *b, const tj_node *node)
 {
-    return running(b, node, TJ_ADD);
+    return running(b, node, TJ_ADD, 0);
 }
 
 const tj_op tj_op_cumsum = {ALONG_AN_AXIS(cumsum, "Running sums along an axis."), TJ_SCHEMA(AXIS)};
 
 static tj_value *cumprod_body(tj_builder *b, const tj_node *node)
 {
-    return running(b, node, TJ_MUL);
+    return running(b, node, TJ_MUL, 1);
 }
 
 const tj_op tj_op_cumprod = {ALONG_AN_AXIS(cumprod, "Running products along an axis."),
                              TJ_SCHEMA(AXIS)};
 
-const tj_op *const tj_statistics_ops[] = {&tj_op_mean,    &tj_op_softmax, &tj_op_log_softmax,
-                                          &tj_op_argmax,  &tj_op_argmin,  &tj_op_cumsum,
-                                          &tj_op_cumprod, &tj_op_top_k,   NULL};
+static tj_value *log_cumsum_exp_body(tj_builder *b, const tj_node *node)
+{
+    return running(b, node, TJ_LOG, -INFINITY);
+}
+
+const tj_op tj_op_log_cumsum_exp = {
+    ALONG_AN_AXIS(log_cumsum_exp, "The logarithms of running sums of exponentials."),
+    TJ_SCHEMA(AXIS)};
+
+const tj_op *const tj_statistics_ops[] = {&tj_op_mean,    &tj_op_softmax,        &tj_op_log_softmax,
+                                          &tj_op_argmax,  &tj_op_argmin,         &tj_op_cumsum,
+                                          &tj_op_cumprod, &tj_op_log_cumsum_exp, NULL};

@@ -5,13 +5,6 @@
 
 enum { MAX_SPATIAL = 3, MAX_STEP = 1 << 24 };
 
-#define WINDOW_ATTRS                                                                        \
-    {.name = "strides", .kind = TJ_ATTR_DIMS}, {.name = "dilations", .kind = TJ_ATTR_DIMS}, \
-        {.name = "before", .kind = TJ_ATTR_DIMS},                                           \
-    {                                                                                       \
-        .name = "after", .kind = TJ_ATTR_DIMS                                               \
-    }
-
 typedef struct {
     int count;
     tj_dims window, strides, dilations, before, after;
@@ -30,9 +23,8 @@ static tj_dims per_position(tj_builder *b, const tj_dims *given, const char *nam
     return is_valid ? *given : tj_repeated(b, fallback, count);
 }
 
-static geometry geometry_of(tj_builder *b, const tj_node *node, const tj_dims *window)
+static geometry geometry_for(tj_builder *b, const tj_node *node, int count, const tj_dims *window)
 {
-    int count = tj_rank(node->in[0]) - 2;
     if (count < 1 || count > MAX_SPATIAL || window->count != count) {
         tj_reject(b,
                   "a window of rank %d does not match an input of rank %d; 1 to %d axes of "
@@ -46,6 +38,11 @@ static geometry geometry_of(tj_builder *b, const tj_node *node, const tj_dims *w
     g.before = per_position(b, tj_attr_dims(node, "before"), "the padding", count, 0);
     g.after = per_position(b, tj_attr_dims(node, "after"), "the padding", count, 0);
     return g;
+}
+
+static geometry geometry_of(tj_builder *b, const tj_node *node, const tj_dims *window)
+{
+    return geometry_for(b, node, tj_rank(node->in[0]) - 2, window);
 }
 
 static int64_t span_of(const geometry *g, int i)
@@ -88,7 +85,7 @@ const tj_op tj_op_slide = {
     .name = "slide",
     .summary = "Every window of an image, as [batch, positions..., window..., channels].",
     .input_count = 1,
-    TJ_SCHEMA({.name = "window", .kind = TJ_ATTR_DIMS, .required = true}, WINDOW_ATTRS,
+    TJ_SCHEMA({.name = "window", .kind = TJ_ATTR_DIMS, .required = true}, TJ_WINDOW_ATTRS,
               {.name = "fill", .kind = TJ_ATTR_FLOAT}),
     .body = slide_body,
 };
@@ -160,15 +157,74 @@ static tj_value *conv_body(tj_builder *b, const tj_node *node)
         convolve(b, node->in[TJ_DENSE_X], node->in[TJ_DENSE_W], &g, tj_attr_int(node, "groups")));
 }
 
-#define CONV_SHAPE                                                            \
-    .input_count = 2, .optional_inputs = 1,                                   \
-    TJ_SCHEMA(WINDOW_ATTRS, {.name = "groups", .kind = TJ_ATTR_INT, .i = 1}), \
+#define CONV_SHAPE                                                               \
+    .input_count = 2, .optional_inputs = 1,                                      \
+    TJ_SCHEMA(TJ_WINDOW_ATTRS, {.name = "groups", .kind = TJ_ATTR_INT, .i = 1}), \
     .traits = TJ_CHANNELS_LAST
 
 const tj_op tj_op_conv = {.name = "conv",
                           .summary = "Convolution, with groups and an optional bias.",
                           CONV_SHAPE,
                           .body = conv_body};
+
+static tj_value *overlap_add_body(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = node->in[0];
+    const tj_dims *size = tj_attr_dims(node, "size");
+    int n = size->count;
+    if (tj_rank(x) != 2 * n + 2)
+        return tj_reject(b, "windows of rank %d do not match %d sizes", tj_rank(x), n);
+    tj_dims window = tj_dims_range(tj_shape(x), n + 1, 2 * n + 1),
+            index = tj_own_index(b, 2 * n + 2);
+    geometry g = geometry_for(b, node, n, &window);
+    tj_dims shape =
+        joined(joined(TJ_DIMS(tj_dim(x, 0)), *size), joined(window, TJ_DIMS(tj_dim(x, -1))));
+    for (int i = 0; i < g.count; i++) {
+        tj_expr at = tj_plus(index.at[1 + i], g.before.at[i]), tap = index.at[1 + n + i];
+        tj_expr stride = g.strides.at[i];
+        if (tj_equals(g.dilations.at[i], 1)) { /* only every stride-th tap lands here */
+            shape.at[1 + n + i] = tj_ceil_over(g.window.at[i], stride->number);
+            index.at[1 + i] = tj_minus(tj_over(at, stride), tap);
+            index.at[1 + n + i] = tj_plus(tj_modulo(at, stride), tj_times(tap, stride));
+            continue;
+        }
+        /* A tap that lands between two outputs steps outside the window, to read a zero. */
+        at = tj_minus(at, tj_times(tap, g.dilations.at[i]));
+        index.at[1 + i] = tj_over(at, stride);
+        index.at[1 + n + i] = tj_plus(tap, tj_times(tj_modulo(at, stride), g.window.at[i]));
+    }
+    tj_value *sums = tj_reduce(b, TJ_ADD, tj_read_padded(b, x, shape, index, 0), window_axes(&g));
+    return tj_squeeze(b, sums, window_axes(&g));
+}
+
+const tj_op tj_op_overlap_add = {
+    .name = "overlap_add",
+    .summary = "Sums windows, laid out as a slide gives them, into an image of the given size.",
+    .input_count = 1,
+    TJ_SCHEMA({.name = "size", .kind = TJ_ATTR_DIMS, .required = true}, TJ_WINDOW_ATTRS),
+    .body = overlap_add_body,
+};
+
+/* Each input times every tap, summed where they land. */
+static tj_value *scatter_taps(tj_builder *b, tj_value *x, tj_value *w, const geometry *g,
+                              tj_expr groups, tj_dims size)
+{
+    int n = g->count;
+    tj_dims ones = tj_repeated(b, 1, n), zeros = tj_repeated(b, 0, n);
+    tj_expr inputs = tj_dim(w, -2), outputs = tj_over(tj_dim(w, -1), groups);
+    tj_expr taps = tj_product(b->exprs, &g->window);
+    w = tj_transpose(b, tj_reshape(b, w, TJ_DIMS(taps, inputs, groups, outputs)),
+                     TJ_NUMBERS(b->exprs, 1, 2, 0, 3));
+    w = tj_with_rank(b, tj_merge_axes(b, w, 1, 4), n + 2);
+    tj_value *y = convolve(b, x, w, &(geometry){n, ones, ones, ones, zeros, zeros}, groups->number);
+    tj_dims positions = tj_dims_range(tj_shape(x), 0, n + 1);
+    y = tj_reshape(b, y,
+                   joined(joined(positions, TJ_DIMS(groups)), joined(g->window, TJ_DIMS(outputs))));
+    y = tj_merge_axes(b, tj_move_axis(b, y, n + 1, -2), 2 * n + 1, 2 * n + 3);
+    return TJ_APPLY(b, &tj_op_overlap_add, TJ_IN(y),
+                    TJ_WITH(TJ_LIST("size", size), TJ_LIST("strides", g->strides),
+                            TJ_LIST("dilations", g->dilations), TJ_LIST("before", g->before)));
+}
 
 /* Output q * stride + r is the sum over t of x[q - t] * w[t * stride + r]. These are the weights
  * of that plain convolution, whose output channels are [group, r..., channel]. */
@@ -177,16 +233,7 @@ static tj_value *phase_weights(tj_builder *b, tj_value *w, const geometry *g, co
 {
     int n = g->count;
     tj_expr outputs = tj_over(tj_dim(w, -1), groups);
-    tj_dims spread = *tj_shape(w), spread_index = {0}, index = {0};
-    for (int i = 0; i < n + 2; i++) {
-        /* Between the taps of a dilated window, step outside it, to read a zero. */
-        tj_expr at = tj_at(b, i), step = i < n ? g->dilations.at[i] : tj_number(b->exprs, 1);
-        tj_dims_push(&spread_index,
-                     tj_plus(tj_over(at, step), tj_times(tj_modulo(at, step), spread.at[i])));
-        spread.at[i] = i < n ? tj_number(b->exprs, span_of(g, i)) : spread.at[i];
-    }
-    if (!tj_dims_equal(&spread, tj_shape(w)))
-        w = tj_read_padded(b, w, spread, spread_index, 0);
+    tj_dims index = {0};
     for (int i = 0; i < n; i++) {
         tj_expr t = tj_minus(tj_offset(taps->at[i], -1), tj_at(b, i));
         tj_dims_push(&index, tj_plus(tj_times(t, g->strides.at[i]), tj_at(b, n + 2 + i)));
@@ -196,7 +243,7 @@ static tj_value *phase_weights(tj_builder *b, tj_value *w, const geometry *g, co
     tj_dims shape =
         joined(joined(joined(*taps, TJ_DIMS(tj_dim(w, -2), groups)), g->strides), TJ_DIMS(outputs));
     tj_expr channels = tj_times(tj_dim(w, -1), tj_product(b->exprs, &g->strides));
-    return tj_reshape(b, tj_read_padded(b, w, shape, index, 0),
+    return tj_reshape(b, tj_read(b, w, shape, index),
                       joined(*taps, TJ_DIMS(tj_dim(w, -2), channels)));
 }
 
@@ -218,41 +265,52 @@ static tj_value *interleave_phases(tj_builder *b, tj_value *y, const geometry *g
     return tj_reshape(b, y, joined(shape, TJ_DIMS(channels)));
 }
 
-static tj_value *conv_transpose_body(tj_builder *b, const tj_node *node)
+/* A plain convolution with a channel for each phase, where every phase has as many taps. */
+static tj_value *convolve_phases(tj_builder *b, tj_value *x, tj_value *w, const geometry *g,
+                                 tj_expr groups, tj_dims size)
 {
-    tj_value *x = node->in[TJ_DENSE_X], *w = node->in[TJ_DENSE_W];
-    geometry g = conv_geometry(b, node);
-    int64_t group_count = tj_attr_int(node, "groups");
-    if (b->status || group_count < 1 || !tj_dims_static(tj_shape(w))
-        || tj_dim(w, -1)->number % group_count)
-        return convolve(b, x, w, &g, group_count); /* which says what is wrong */
-    tj_expr groups = tj_number(b->exprs, group_count);
-    geometry plain = {.count = g.count};
-    for (int i = 0; i < g.count; i++) {
-        tj_dims_push(&plain.window,
-                     tj_ceil_over(tj_number(b->exprs, span_of(&g, i)), g.strides.at[i]->number));
+    geometry plain = {.count = g->count};
+    for (int i = 0; i < g->count; i++) {
+        tj_dims_push(&plain.window, tj_over(g->window.at[i], g->strides.at[i]));
         tj_dims_push(&plain.before, tj_offset(plain.window.at[i], -1));
     }
     plain.after = plain.before;
     tj_value *y =
-        convolve(b, x, phase_weights(b, w, &g, &plain.window, groups), &plain, group_count);
+        convolve(b, x, phase_weights(b, w, g, &plain.window, groups), &plain, groups->number);
     if (b->status)
         return y;
-    y = interleave_phases(b, y, &g, groups, tj_dim(w, -1));
+    y = interleave_phases(b, y, g, groups, tj_dim(w, -1));
     /* Padding crops here; negative padding extends with zeros. */
-    tj_dims shape = *tj_shape(y), index = {0};
+    tj_dims shape = *tj_shape(y), index = tj_own_index(b, tj_rank(y));
     bool extends = false;
-    for (int axis = 0; axis < tj_rank(y); axis++)
-        tj_dims_push(&index, tj_at(b, axis));
-    for (int i = 0; i < g.count && !b->status; i++) {
+    for (int i = 0; i < g->count && !b->status; i++) {
+        shape.at[1 + i] = size.at[i];
+        index.at[1 + i] = tj_plus(index.at[1 + i], g->before.at[i]);
+        extends |= g->before.at[i]->low < 0 || g->after.at[i]->low < 0;
+    }
+    return extends ? tj_read_padded(b, y, shape, index, 0) : tj_read(b, y, shape, index);
+}
+
+/* Neither way multiplies by a zero between taps, which would turn an infinity into NaN. */
+static tj_value *conv_transpose_body(tj_builder *b, const tj_node *node)
+{
+    tj_value *x = node->in[TJ_DENSE_X], *w = node->in[TJ_DENSE_W];
+    geometry g = conv_geometry(b, node);
+    int64_t groups = tj_attr_int(node, "groups");
+    if (b->status || groups < 1 || !tj_dims_static(tj_shape(w)) || tj_dim(w, -1)->number % groups)
+        return convolve(b, x, w, &g, groups); /* which says what is wrong */
+    tj_dims size = {0};
+    bool has_even_phases = true;
+    for (int i = 0; i < g.count; i++) {
         tj_expr whole =
             tj_offset(tj_times(tj_offset(tj_dim(x, 1 + i), -1), g.strides.at[i]), span_of(&g, i));
-        shape.at[1 + i] = tj_minus(whole, tj_plus(g.before.at[i], g.after.at[i]));
-        index.at[1 + i] = tj_plus(index.at[1 + i], g.before.at[i]);
-        extends |= g.before.at[i]->low < 0 || g.after.at[i]->low < 0;
+        tj_dims_push(&size, tj_minus(whole, tj_plus(g.before.at[i], g.after.at[i])));
+        has_even_phases &= span_of(&g, i) == g.window.at[i]->number
+                           && span_of(&g, i) % g.strides.at[i]->number == 0;
     }
-    return add_bias(b, node,
-                    extends ? tj_read_padded(b, y, shape, index, 0) : tj_read(b, y, shape, index));
+    tj_value *y = (has_even_phases ? convolve_phases
+                                   : scatter_taps)(b, x, w, &g, tj_number(b->exprs, groups), size);
+    return add_bias(b, node, y);
 }
 
 const tj_op tj_op_conv_transpose = {.name = "conv_transpose",
@@ -292,10 +350,10 @@ static tj_value *max_pool_body(tj_builder *b, const tj_node *node)
     return pool(b, node, &g, TJ_MAX, lowest);
 }
 
-#define POOL_ATTRS                                                            \
-    {.name = "window", .kind = TJ_ATTR_DIMS, .required = true}, WINDOW_ATTRS, \
-    {                                                                         \
-        .name = "ceil", .kind = TJ_ATTR_INT                                   \
+#define POOL_ATTRS                                                               \
+    {.name = "window", .kind = TJ_ATTR_DIMS, .required = true}, TJ_WINDOW_ATTRS, \
+    {                                                                            \
+        .name = "ceil", .kind = TJ_ATTR_INT                                      \
     }
 
 const tj_op tj_op_max_pool = {
@@ -343,5 +401,6 @@ const tj_op tj_op_avg_pool = {
     .body = avg_pool_body,
 };
 
-const tj_op *const tj_window_ops[] = {&tj_op_slide,    &tj_op_conv,     &tj_op_conv_transpose,
-                                      &tj_op_max_pool, &tj_op_avg_pool, NULL};
+const tj_op *const tj_window_ops[] = {
+    &tj_op_slide,       &tj_op_conv, &tj_op_conv_transpose, &tj_op_max_pool, &tj_op_avg_pool,
+    &tj_op_overlap_add, NULL};

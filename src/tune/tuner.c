@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/template.h"
+#include "ir/binding.h"
 #include "tune/race.h"
 #include "tune/records.h"
 
@@ -431,6 +432,15 @@ static int count_missing(const session *s)
     return missing;
 }
 
+static bool finds_sizes(const tj_graph *graph)
+{
+    tj_nodes nodes = tj_all_nodes(graph);
+    for (int i = 0; i < nodes.count; i++)
+        if (tj_bound_symbol(nodes.at[i]))
+            return true;
+    return false;
+}
+
 tj_status tj_tune(const tj_tuner *tuner, tj_graph *graph)
 {
     tj_module *module = graph->module;
@@ -439,6 +449,10 @@ tj_status tj_tune(const tj_tuner *tuner, tj_graph *graph)
     bool measures = tj_setting(module, "tune") && tj_setting(module, "tune")->i;
     if (!measures && !file)
         return TJ_OK;
+    if (finds_sizes(graph)) { /* random inputs would not give typical ones */
+        tj_module_warn(module, "a model with sizes that depend on data is not tuned");
+        return TJ_OK;
+    }
     session s = {tuner,
                  graph,
                  module->arena,

@@ -53,7 +53,7 @@ typedef struct {
 } tj_cpu_generator;
 
 extern const tj_cpu_generator tj_cpu_nest, tj_cpu_scatter, tj_cpu_custom, tj_cpu_contraction,
-    tj_cpu_winograd, tj_cpu_window, tj_cpu_attention;
+    tj_cpu_winograd, tj_cpu_window, tj_cpu_attention, tj_cpu_sort;
 extern const tj_generator *const tj_cpu_generators[], *const tj_cpu_challengers[];
 tj_status tj_cpu_register_splits(tj_registry *registry);
 

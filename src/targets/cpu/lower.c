@@ -6,10 +6,9 @@
 #include "tune/tuner.h"
 
 const tj_generator *const tj_cpu_generators[] = {
-    &tj_cpu_nest.generator,      &tj_cpu_scatter.generator,
-    &tj_cpu_custom.generator,    &tj_cpu_contraction.generator,
-    &tj_cpu_winograd.generator,  &tj_cpu_window.generator,
-    &tj_cpu_attention.generator, NULL};
+    &tj_cpu_nest.generator,        &tj_cpu_scatter.generator,  &tj_cpu_custom.generator,
+    &tj_cpu_contraction.generator, &tj_cpu_winograd.generator, &tj_cpu_window.generator,
+    &tj_cpu_attention.generator,   &tj_cpu_sort.generator,     NULL};
 
 static bool has_own_kernel(const tj_node *node)
 {
@@ -20,7 +19,8 @@ static bool must_expand(const tj_node *node)
 {
     return node->op == &tj_op_call ? !tj_note(node, "generator")
                                    : node->body && !tj_read_of(node) && node->op != &tj_op_contract
-                                         && !tj_cpu_is_attention(node) && !has_own_kernel(node);
+                                         && !tj_cpu_is_attention(node) && node->op != &tj_op_argsort
+                                         && !has_own_kernel(node);
 }
 
 /* Contractions wait until their operands have settled. */
@@ -65,7 +65,7 @@ static tj_status stage_reduction(tj_builder *b, tj_node *reduce)
 
 static tj_role role_of(const tj_node *node)
 {
-    if (node->op == &tj_op_write || has_own_kernel(node))
+    if (node->op == &tj_op_write || node->op == &tj_op_argsort || has_own_kernel(node))
         return TJ_ROLE_ALONE;
     return node->op == &tj_op_contract || node->op == &tj_op_sdpa || tj_cpu_is_window(node)
                ? TJ_ROLE_ANCHOR
@@ -94,10 +94,8 @@ static tj_status group(tj_builder *b, tj_graph *graph)
     double weight_bytes = 0;
     for (int i = 0; i < nodes.count; i++) {
         const tj_node *node = nodes.at[i];
-        if (node->op == &tj_op_bind
-            || (node->output_count && node->out->type.elem.kind == TJ_FIXED))
-            return tj_fail(b->arena, "the cpu target does not support %s",
-                           node->op == &tj_op_bind ? "sizes that depend on data" : "fixed point");
+        if (node->output_count && node->out->type.elem.kind == TJ_FIXED)
+            return tj_fail(b->arena, "the cpu target does not support fixed point");
         if (node->op == &tj_op_const && node->out->uses
             && node->out->uses->node->op != &tj_op_gather)
             weight_bytes += (double)node->out->blob->size;

@@ -1,9 +1,11 @@
 /* The statements that launch the CPU's kernels. */
 #include "targets/cpu/program.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "codegen/c_text.h"
+#include "codegen/late.h"
 
 static void number_function(tj_cpu_program *w, tj_function *function)
 {
@@ -25,7 +27,7 @@ static tj_status write_kernel(tj_cpu_program *w, const tj_node *call, tj_functio
     if (!*generator)
         return tj_fail(w->program.arena, "a kernel has no generator");
     *function = (tj_function){tj_kernel_for(call)};
-    function->kernel.sizes = tj_declare_sizes(&w->program, "call->sizes");
+    function->kernel.sizes = tj_declare_all_sizes(&w->program, "call->sizes");
     TJ_TRY(((const tj_cpu_generator *)*generator)
                ->write(&function->kernel, tj_note(call, "config")->text));
     number_function(w, function);
@@ -46,7 +48,9 @@ static void write_launch(tj_cpu_program *w, tj_frame *f, tj_function launch)
     const tj_node *call = k->call;
     p->step++;
     tj_strings operands = {0};
-    TJ_PUSH(w->program.arena, operands, tj_location_of(p, f, call->out).address);
+    tj_location result = tj_location_of(p, f, call->out);
+    tj_make_room_for(f, result, call->out);
+    TJ_PUSH(w->program.arena, operands, result.address);
     for (const tj_kernel_operand *operand = k->operands.at;
          operand < k->operands.at + k->operands.count; operand++)
         TJ_PUSH(w->program.arena, operands,
@@ -63,14 +67,19 @@ static void write_launch(tj_cpu_program *w, tj_frame *f, tj_function launch)
     if (threads > 1 && k->work->high >= RT_PARALLEL_WORK) {
         tj_expr is_shared =
             tj_least(tj_over_int(k->work, RT_PARALLEL_WORK), tj_number(k->exprs, 1));
-        w->shared_work =
-            tj_plus(w->shared_work, tj_times(p->repeats, tj_times(is_shared, k->work)));
+        tj_expr work = tj_times(p->repeats, tj_times(is_shared, k->work));
+        /* Threads are woken before any late size is known. */
+        if (tj_is_late(p, work))
+            work = tj_number(k->exprs, (int64_t)fmin(tj_estimate(work), 0x1p40) + 1);
+        w->shared_work = tj_plus(w->shared_work, work);
     }
+    tj_location spare = tj_equals(scratch, 0) ? (tj_location){"work"}
+                                              : tj_new_buffer(p, tj_scaled(scratch, threads));
+    tj_make_room(f, spare, threads, &TJ_DIMS(scratch));
     tj_print(&f->code,
              "rt_launch(run, %d, %s_kernel_%d, (void *const[]){%s},\n    %s, %s, %s, %s);\n",
              w->launches.count, p->name, launch.number, tj_join(w->program.arena, &operands, ", "),
-             tj_c_expr(k->tasks, NULL), threads > 1 ? tj_c_expr(k->work, NULL) : "0",
-             tj_equals(scratch, 0) ? "work" : tj_new_buffer(p, tj_scaled(scratch, threads)).address,
+             tj_c_expr(k->tasks, NULL), threads > 1 ? tj_c_expr(k->work, NULL) : "0", spare.address,
              tj_c_expr(scratch, NULL));
     if (k->can_fault)
         tj_print(&f->code, "if (run->fault)\n    return %d;\n", tj_index_fault_code(p, call));
@@ -104,6 +113,7 @@ tj_status tj_cpu_write_program(const tj_graph *graph, tj_cpu_program *program)
                                        .alignment = 1,
                                        .copy = "memcpy(",
                                        .test = "*(const uint8_t *)(",
+                                       .is_host = true,
                                        .write_calls = write_calls};
     *program = (tj_cpu_program){.shared_work = tj_number(&graph->module->exprs, 0)};
     return tj_write_program(graph, &dialect, &program->program);

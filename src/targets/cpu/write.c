@@ -1,6 +1,7 @@
 /* The files of a built model. Shared ones start with "rt-", which no --name can. */
 #include <string.h>
 
+#include "codegen/late.h"
 #include "codegen/model_files.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/program.h"
@@ -80,8 +81,13 @@ static void add_model(folder *f)
     for (int i = 0; i < f->cpu->functions.count; i++)
         tj_print(&prototypes, "%s", tj_function_prototype(p, i));
     const tj_model_text text = tj_model_text_of(p, threads > 1 ? "&trijet_pool_1" : "NULL");
+    int slot_count;
+    const char *slots = tj_assign_slots(p, &slot_count);
     const tj_hole holes[] = {
         {"name", p->name},
+        {"late_count", .number = p->late_symbols.count},
+        {"slot_count", .number = slot_count},
+        {"slots", slots},
         {"threads", .number = threads},
         {"size_count", .number = p->symbols.count},
         {"launch_count", .number = f->cpu->launches.count},
@@ -150,8 +156,8 @@ void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extr
 
 tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
 {
-    const tj_cpu_extras extras = {false, "", "",
-                                  TJ_NAMES("vector_math.h", "tile.h", "winograd.h", "bands.h")};
+    const tj_cpu_extras extras = {
+        false, "", "", TJ_NAMES("vector_math.h", "tile.h", "winograd.h", "bands.h", "sort.h")};
     tj_cpu_program program;
     TJ_TRY(tj_cpu_write_program(graph, &program));
     tj_cpu_write_files(&program, &extras, product);
