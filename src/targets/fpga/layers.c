@@ -233,8 +233,9 @@ static tj_status split_layers(tj_builder *outer, tj_graph *graph)
         tj_builder b = tj_builder_at(*node);
         const tj_node *earlier = (*node)->previous;
         tj_value *with = rewritten(&b, &config, *node);
-        TJ_TRY_IN(with ? tj_replace_in_layer(&b, *node, earlier, with) : b.status, "layer \"%s\"",
-                  b.layer);
+        TJ_TRY_IN(with ? tj_replace_in_layer(&b, *node, earlier, with) : b.status, "layer \"%s\"", b.layer);
+        if (config.as_hls4ml && (*node)->op == &tj_op_gru)
+            TJ_TRY(tj_hls4ml_split_gru_bias(&b, *node));
     }
     return outer->status;
 }
@@ -268,7 +269,7 @@ static tj_status stated_types(tj_builder *b, tj_graph *graph)
             continue;
         if (is_needless_identity(&config, *node))
             TJ_TRY(tj_remove(b, *node));
-        else if (states_types(&config, *node))
+        else if ((*node)->op == &tj_op_identity || states_types(&config, *node))
             tj_annotate(*node, TJ_INT("precision", 1));
     }
     return TJ_OK;

@@ -10,7 +10,7 @@ enum { RESULT_KNOBS = 1 << 16 }; /* the first serial of a node's knobs that are 
 tj_rule tj_rule_for(const tj_config *config, const tj_node *node)
 {
     static tj_rule (*const families[])(const tj_node *) = {
-        tj_quantizer_rule, tj_product_rule, tj_table_rule, tj_map_rule, tj_movement_rule};
+        tj_quantizer_rule, tj_product_rule, tj_table_rule, tj_map_rule, tj_movement_rule, tj_garnet_rule};
     tj_rule rule = config->as_hls4ml ? tj_hls4ml_rule(node) : NULL;
     for (int i = 0; !rule && i < TJ_COUNT(families); i++)
         rule = families[i](node);
@@ -143,7 +143,8 @@ static void describe(walk *w, tj_node *node)
     const tj_lowering *l = w->l;
     tj_annotate(node, TJ_TEXT("class", l->layer.class_name));
     tj_annotate(node, TJ_INT("index", claim_index(w, l->layer.index)));
-    tj_annotate(node, TJ_INT("trace", tj_config_number(&l->config, &l->layer, "Trace", 0)));
+    tj_annotate(node, TJ_INT("reuse", tj_config_number(&l->config, &l->layer, "ReuseFactor", 1)));
+tj_annotate(node, TJ_INT("trace", tj_config_number(&l->config, &l->layer, "Trace", 0)));
 }
 
 /* Sets up `l` for a run of nodes, and says whether they only move data. */
@@ -160,7 +161,7 @@ static bool enter_layer(walk *w, const tj_nodes *nodes)
                      || ((*node)->op == &tj_op_identity && tj_is_kind(&l->layer, "Reshape"));
         l->layer = only_moves && !moves ? tj_layer_of(*node) : l->layer;
         only_moves &= moves;
-        has_table |= tj_table_rule(*node) || (*node)->op == &tj_op_softmax;
+        has_table |= tj_table_rule(*node) || (*node)->op == &tj_op_softmax || tj_garnet_rule(*node);
         for (int i = 0; i < (*node)->output_count; i++) {
             w->layer_of_value[(*node)->out[i].id] = w->run_count;
             l->feeds_quantizer |= w->feeds_quantizer[(*node)->out[i].id];

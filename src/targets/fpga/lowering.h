@@ -162,6 +162,7 @@ tj_signal tj_trit_of(tj_lowering *l, tj_value *is_up, tj_value *is_down);
 int tj_finest_fraction(tj_builder *b, const tj_node *to_fixed_each);
 
 /* The rules, by file. Each gives null for an operator that is not its own. */
+tj_rule tj_garnet_rule(const tj_node *node);
 tj_rule tj_map_rule(const tj_node *node);
 tj_rule tj_movement_rule(const tj_node *node);
 tj_rule tj_product_rule(const tj_node *node);

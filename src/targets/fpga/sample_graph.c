@@ -1,5 +1,9 @@
 #include "targets/fpga/sample_graph.h"
 
+#include <string.h>
+
+#include "trijet/ops.h"
+
 static tj_expr for_one(tj_exprs *pool, tj_expr e)
 {
     tj_expr a = e->a ? for_one(pool, e->a) : NULL, b = e->b ? for_one(pool, e->b) : NULL;
@@ -59,10 +63,72 @@ static tj_status settle_checks(tj_builder *b, tj_graph *graph)
     return TJ_OK;
 }
 
+static bool names_first_axis(const tj_node *node)
+{
+    bool found = false;
+    for (const tj_attr *attr = node->attrs; attr < node->attrs + node->op->attr_count; attr++)
+        found |= (attr->kind == TJ_ATTR_AXIS && !attr->i)
+                 || (attr->kind == TJ_ATTR_AXES && tj_attr_axes(node, attr->name) & 1);
+    return found;
+}
+
+/* Whether each row of a node's result comes from that row of its data alone. */
+static bool keeps_rows(const tj_node *node, const bool *is_data, tj_expr rows)
+{
+    const tj_op *op = node->op;
+    bool is_elementwise = (op->traits & TJ_ELEMENTWISE) == TJ_ELEMENTWISE;
+    bool has_weights = op == &tj_op_dense || op == &tj_op_matmul || op->traits & TJ_CHANNELS_LAST;
+    if (node->output_count != 1 || tj_rank(node->out) < 2 || tj_dim(node->out, 0) != rows
+        || names_first_axis(node))
+        return false;
+    for (int i = 0; i < node->input_count; i++) {
+        const tj_value *x = node->in[i];
+        bool spans_rows = tj_rank(x) >= tj_rank(node->out) && !tj_equals(tj_dim(x, 0), 1);
+        bool is_weights = has_weights && i && (op != &tj_op_matmul || tj_rank(x) == 2);
+        if (is_data[x->id] ? (is_elementwise && !spans_rows) || (has_weights && i) : spans_rows && !is_weights)
+            return false;
+    }
+    if (op == &tj_op_transpose)
+        return tj_equals(tj_attr_dims(node, "order")->at[0], 0);
+    if (op == &tj_op_slice)
+return tj_equals(tj_attr_dims(node, "steps")->at[0], 1);
+if (op == &tj_op_pad)
+        return tj_equals(tj_attr_dims(node, "before")->at[0], 0);
+    return has_weights || op->traits & (TJ_ANY_AXIS_ORDER | TJ_RELABELS) || op == &tj_op_layernorm;
+}
+
+/* An exporter often fixes the batch at the size of its example. Rows that never meet are samples.
+ */
+static void open_fixed_batch(tj_builder *b, tj_graph *graph)
+{
+    bool *is_data = TJ_NEW(b->arena, bool, graph->value_count);
+    tj_expr rows = graph->inputs.count ? tj_dim(graph->inputs.at[0], 0) : NULL;
+    TJ_EACH_NODE(node, graph) {
+        bool has_data = node->op == &tj_op_input;
+        for (int i = 0; i < node->input_count && node != graph->output; i++)
+            has_data |= is_data[node->in[i]->id];
+        if (!has_data)
+            continue;
+        if (node->op == &tj_op_input ? tj_rank(node->out) < 2 || tj_dim(node->out, 0) != rows
+                                     : !keeps_rows(node, is_data, rows))
+            return;
+        is_data[node->out->id] = true;
+    }
+    TJ_EACH_NODE(node, graph) {
+        if (!node->output_count || !is_data[node->out->id])
+            continue;
+        node->out->type.shape.at[0] = tj_number(b->exprs, 1);
+        for (tj_attr *attr = node->attrs; attr < node->attrs + node->op->attr_count; attr++)
+            if (!strcmp(attr->name, "shape"))
+                attr->dims.at[0] = tj_number(b->exprs, 1);
+    }
+}
+
 /* Types and attributes change in place; then each operator is made again, for its new body. */
 static tj_status one_sample(tj_builder *b, tj_graph *graph)
 {
     TJ_TRY(check_inputs(graph));
+    open_fixed_batch(b, graph);
     tj_nodes nodes = tj_all_nodes(graph);
     for (int i = 0; i < nodes.count; i++) {
         tj_node *node = nodes.at[i];
@@ -89,6 +155,6 @@ static tj_status one_sample(tj_builder *b, tj_graph *graph)
 
 const tj_pass tj_pass_one_sample = {
     .name = "one-sample",
-    .summary = "Gives an open batch the size 1.",
+    .summary = "Gives the batch the size 1.",
     .transform_graph = one_sample,
 };

@@ -8,12 +8,24 @@ static tj_value *cast(tj_lowering *l, tj_value *x, tj_elem type)
     if (!type.width)
         return tj_reject(l->b, "its values need more than %d bits: give samples, or a type",
                          TJ_MAX_FIXED_WIDTH);
-    if (x->blob && tj_is_wide(type)) /* a wide constant could not be stored */
-        return l->b->status ? x
-                            : tj_make(l->b, &tj_op_map[TJ_CAST],
-                                      (tj_args){TJ_IN(x), TJ_WITH(TJ_TYPE("to", type))})
-                                  ->out;
-    return tj_cast(l->b, x, type);
+    if (tj_elem_equal(x->type.elem, type))
+        return x;
+    x = tj_note(x->node, "lossless") && !tj_note(x->node, "role") ? x->node->in[0] : x;
+    bool was_verbatim = l->b->verbatim;
+    l->b->verbatim |= tj_is_wide(type); /* a wide constant could not be stored */
+    x = tj_cast(l->b, x, type);
+    l->b->verbatim = was_verbatim;
+    return x;
+}
+
+/* A cast that changes no value, so that the next one may start from its operand. */
+static tj_value *retype(tj_lowering *l, tj_value *x, tj_elem type)
+{
+    const tj_node *last = l->b->graph->last;
+    x = cast(l, x, type);
+    if (tj_is(x, &tj_op_map[TJ_CAST]) && x->node == l->b->graph->last && x->node != last)
+        tj_annotate(x->node, TJ_INT("lossless", 1));
+    return x;
 }
 
 tj_signal tj_ranged(tj_lowering *l, tj_value *value, double low, double high, bool is_raw)
@@ -21,7 +33,7 @@ tj_signal tj_ranged(tj_lowering *l, tj_value *value, double low, double high, bo
     tj_elem own = value->type.elem, tight = tj_type_for(low, high, tj_fraction_bits(own));
     /* hls4ml infers from declared widths, so there they stay. */
     if (!l->config.as_hls4ml && tight.width && tight.width < own.width)
-        value = cast(l, value, tight);
+        value = retype(l, value, tight);
     return (tj_signal){value, NULL, low, high, TJ_PLAIN, is_raw};
 }
 
@@ -49,8 +61,15 @@ void tj_unify(tj_lowering *l, tj_signal *signals, int count)
         fraction = (int)tj_max(fraction, tj_fraction_bits(type));
         are_alike &= tj_elem_equal(type, signals->value->type.elem);
     }
+    tj_elem common = tj_type_for(low, high, fraction);
+    for (const tj_signal *x = signals; x < signals + count; x++) {
+        tj_elem own = x->value->type.elem;
+        bool suits =
+            tj_fraction_bits(own) == fraction && tj_lowest(own) <= low && tj_highest(own) >= high;
+        common = suits && !x->value->blob ? own : common;
+    }
     for (int i = 0; i < count && !are_alike; i++)
-        signals[i].value = cast(l, signals[i].value, tj_type_for(low, high, fraction));
+        signals[i].value = retype(l, signals[i].value, common);
 }
 
 static tj_signal product(tj_lowering *l, tj_signal x, tj_signal y)

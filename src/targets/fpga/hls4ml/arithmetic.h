@@ -40,6 +40,20 @@ tj_signal tj_hls4ml_table(tj_lowering *l, float (*function)(float), double first
                           int64_t size, tj_elem type, const char *role);
 
 tj_signal tj_hls4ml_softmax(tj_lowering *l, const tj_node *node, tj_signal **in);
+
+/* recurrent.c */
 tj_rule tj_hls4ml_recurrent_rule(const tj_node *node);
+/* A gru that has all of its recurrent bias as its last operand, to be rounded on its own. */
+extern const tj_op tj_op_gru_with_two_biases;
+tj_status tj_hls4ml_split_gru_bias(tj_builder *b, tj_node *gru);
+
+/* garnet.c */
+typedef struct {
+    tj_hw_type edge_weight, edge_weight_aggr, aggr, norm, distance, result;
+    int64_t blocks; /* of vertices, which are summed apart */
+} tj_garnet_types;
+tj_garnet_types tj_hls4ml_garnet_types(tj_lowering *l, int64_t vertices);
+tj_hw_type tj_hls4ml_garnet_weight_type(const tj_numbers_in *numbers, bool are_whole);
+tj_signal tj_hls4ml_edge_weights(tj_lowering *l, tj_signal distance, tj_elem type);
 
 #endif
