@@ -14,7 +14,8 @@
  *
  * Notes say how to build it, and never change a bit:
  *
- *   on a layer       class (text), index (from 1; an input's cast has one too), trace (0 or 1)
+ *   on a layer       class (text), index (from 1; an input's cast has one too), trace (0 or 1),
+ *                    reuse (as configured, for what has no product of its own)
  *   on a product     product (mult, weight_ternary, weight_binary, data_binary, both_binary or
  *                    weight_exponential), reuse, strategy (latency, resource, resource_unrolled or
  *                    distributed_arithmetic), compression (0 or 1)

@@ -62,7 +62,7 @@ tj_status tj_fpga_register(tj_registry *registry)
     };
     TJ_TRY(tj_register_fixed_ops(registry));
     TJ_TRY(tj_register_op(registry, &tj_op_thresholds));
-TJ_TRY(tj_register_op(registry, &tj_op_gru_with_two_biases));
+    TJ_TRY(tj_register_op(registry, &tj_op_gru_with_two_biases));
     for (int i = 0; i < TJ_COUNT(passes); i++)
         TJ_TRY(tj_register_pass(registry, passes[i], "fpga"));
     for (int i = 0; i < TJ_COUNT(flows); i++)

@@ -233,7 +233,8 @@ static tj_status split_layers(tj_builder *outer, tj_graph *graph)
         tj_builder b = tj_builder_at(*node);
         const tj_node *earlier = (*node)->previous;
         tj_value *with = rewritten(&b, &config, *node);
-        TJ_TRY_IN(with ? tj_replace_in_layer(&b, *node, earlier, with) : b.status, "layer \"%s\"", b.layer);
+        TJ_TRY_IN(with ? tj_replace_in_layer(&b, *node, earlier, with) : b.status, "layer \"%s\"",
+                  b.layer);
         if (config.as_hls4ml && (*node)->op == &tj_op_gru)
             TJ_TRY(tj_hls4ml_split_gru_bias(&b, *node));
     }

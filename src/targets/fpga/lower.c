@@ -9,8 +9,9 @@ enum { RESULT_KNOBS = 1 << 16 }; /* the first serial of a node's knobs that are 
 
 tj_rule tj_rule_for(const tj_config *config, const tj_node *node)
 {
-    static tj_rule (*const families[])(const tj_node *) = {
-        tj_quantizer_rule, tj_product_rule, tj_table_rule, tj_map_rule, tj_movement_rule, tj_garnet_rule};
+    static tj_rule (*const families[])(const tj_node *) = {tj_quantizer_rule, tj_product_rule,
+                                                           tj_table_rule,     tj_map_rule,
+                                                           tj_movement_rule,  tj_garnet_rule};
     tj_rule rule = config->as_hls4ml ? tj_hls4ml_rule(node) : NULL;
     for (int i = 0; !rule && i < TJ_COUNT(families); i++)
         rule = families[i](node);
@@ -144,7 +145,7 @@ static void describe(walk *w, tj_node *node)
     tj_annotate(node, TJ_TEXT("class", l->layer.class_name));
     tj_annotate(node, TJ_INT("index", claim_index(w, l->layer.index)));
     tj_annotate(node, TJ_INT("reuse", tj_config_number(&l->config, &l->layer, "ReuseFactor", 1)));
-tj_annotate(node, TJ_INT("trace", tj_config_number(&l->config, &l->layer, "Trace", 0)));
+    tj_annotate(node, TJ_INT("trace", tj_config_number(&l->config, &l->layer, "Trace", 0)));
 }
 
 /* Sets up `l` for a run of nodes, and says whether they only move data. */

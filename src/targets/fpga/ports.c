@@ -20,7 +20,7 @@ static int64_t choices_of(const tj_value *value, int depth)
     TJ_EACH_USE(use, value) {
         const tj_node *user = use->node;
         if (user->op == &tj_op_garnet && use->operand == TJ_GARNET_COUNT)
-return tj_dim(user->in[TJ_GARNET_X], 1)->number + 1;
+            return tj_dim(user->in[TJ_GARNET_X], 1)->number + 1;
         if (user->op == &tj_op_gather && use->operand == 1)
             choices = tj_max(choices, tj_dim(user->in[0], tj_attr_axis(user, "axis"))->number);
         else if (depth && (user->op == &tj_op_map[TJ_CAST] || tj_read_of(user)))

@@ -85,14 +85,15 @@ static bool keeps_rows(const tj_node *node, const bool *is_data, tj_expr rows)
         const tj_value *x = node->in[i];
         bool spans_rows = tj_rank(x) >= tj_rank(node->out) && !tj_equals(tj_dim(x, 0), 1);
         bool is_weights = has_weights && i && (op != &tj_op_matmul || tj_rank(x) == 2);
-        if (is_data[x->id] ? (is_elementwise && !spans_rows) || (has_weights && i) : spans_rows && !is_weights)
+        if (is_data[x->id] ? (is_elementwise && !spans_rows) || (has_weights && i)
+                           : spans_rows && !is_weights)
             return false;
     }
     if (op == &tj_op_transpose)
         return tj_equals(tj_attr_dims(node, "order")->at[0], 0);
     if (op == &tj_op_slice)
-return tj_equals(tj_attr_dims(node, "steps")->at[0], 1);
-if (op == &tj_op_pad)
+        return tj_equals(tj_attr_dims(node, "steps")->at[0], 1);
+    if (op == &tj_op_pad)
         return tj_equals(tj_attr_dims(node, "before")->at[0], 0);
     return has_weights || op->traits & (TJ_ANY_AXIS_ORDER | TJ_RELABELS) || op == &tj_op_layernorm;
 }

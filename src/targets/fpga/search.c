@@ -23,7 +23,8 @@ enum {
 /* The share of the tolerance that is used; the rest is for data that was not seen. */
 static const double MARGIN = 0.5;
 /* In multiplications. A user who gives samples has asked for a search, and gets a longer one. */
-static const double TRIAL_WORK = 3e7, SETUP_WORK = 3e6, BUDGET = 3e8, SAMPLED_BUDGET = 6e9;
+static const double MOST_WORK = 1e9, TRIAL_WORK = 3e7, SETUP_WORK = 3e6, BUDGET = 3e8,
+                    SAMPLED_BUDGET = 6e9;
 
 typedef struct {
     const tj_config *config;
@@ -296,6 +297,11 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     tj_arena *arena = graph->module->arena;
     search s = {config, graph, knobs, arena, TJ_NEW(arena, tj_arena, 1)};
     tj_defer(arena, release, s.scratch);
+    double work = work_per_sample(graph);
+    if (work > MOST_WORK)
+        return tj_fail(arena,
+                       "one sample takes some %.1g operations; the limit for hardware is %.1g",
+                       work, MOST_WORK);
     TJ_TRY(tj_count_samples(graph, &s.sample_count));
     knobs->effort =
         (int)tj_min(SPARE_BITS + tj_max(1 - tj_magnitude(config->tolerance), 1), MOST_EFFORT);
@@ -307,8 +313,7 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     if (!has_choices && !s.sample_count)
         return TJ_OK;
 
-    double work = work_per_sample(graph),
-           affordable = fmax(TRIAL_WORK / fmax(work, 1), FEWEST_PROBES);
+    double affordable = fmax(TRIAL_WORK / fmax(work, 1), FEWEST_PROBES);
     int64_t count =
         (int64_t)fmin(affordable * (s.sample_count ? 8 : 1),
                       s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);

@@ -66,11 +66,16 @@ static void gru_step(const cell *c, tj_signal *states)
 static tj_value *two_biases_body(tj_builder *b, const tj_node *node)
 {
     tj_value *operands[TJ_RNN_EXTRA + 1], *both = node->in[TJ_RNN_EXTRA], *results[2];
-    tj_expr units = tj_dim(node->in[TJ_RNN_R], 0), gates = tj_scaled(units, 2), zero = tj_number(b->exprs, 0);
+    tj_expr units = tj_dim(node->in[TJ_RNN_R], 0), gates = tj_scaled(units, 2),
+            zero = tj_number(b->exprs, 0);
     memcpy(operands, node->in, sizeof operands);
-    operands[TJ_RNN_BIAS] = tj_add(b, operands[TJ_RNN_BIAS], tj_pad_axis(b, tj_narrow(b, both, 0, zero, gates), 0, zero, units, 0));
+    operands[TJ_RNN_BIAS] =
+        tj_add(b, operands[TJ_RNN_BIAS],
+               tj_pad_axis(b, tj_narrow(b, both, 0, zero, gates), 0, zero, units, 0));
     operands[TJ_RNN_EXTRA] = tj_narrow(b, both, 0, gates, units);
-    tj_apply_all(b, &tj_op_gru, (tj_args){operands, TJ_COUNT(operands), node->attrs, node->op->attr_count}, results, 2);
+    tj_apply_all(b, &tj_op_gru,
+                 (tj_args){operands, TJ_COUNT(operands), node->attrs, node->op->attr_count},
+                 results, 2);
     tj_also(b, results[1]);
     return results[0];
 }
@@ -79,7 +84,8 @@ const tj_op tj_op_gru_with_two_biases = {
     .name = "gru_with_two_biases",
     .summary = "A gru that resets after its product, with a recurrent bias for every gate.",
     .input_count = TJ_RNN_EXTRA + 1,
-    TJ_SCHEMA({.name = "reverse", .kind = TJ_ATTR_INT}, {.name = "reset_after", .kind = TJ_ATTR_INT, .i = 1},
+    TJ_SCHEMA({.name = "reverse", .kind = TJ_ATTR_INT},
+              {.name = "reset_after", .kind = TJ_ATTR_INT, .i = 1},
               {.name = "alpha", .kind = TJ_ATTR_FLOAT}, {.name = "beta", .kind = TJ_ATTR_FLOAT},
               {.name = "gate", .kind = TJ_ATTR_TEXT}, {.name = "candidate", .kind = TJ_ATTR_TEXT}),
     .body = two_biases_body,
@@ -90,19 +96,22 @@ static bool is_in_hls4ml(const tj_node *node)
     const tj_attr *clip = tj_find_attr(node->attrs, node->op->attr_count, "clip");
     bool fits = node->input_count == node->op->input_count && (!clip || isinf(clip->f));
     for (const tj_attr *attr = node->attrs; attr < node->attrs + node->op->attr_count; attr++)
-        fits &= attr->kind != TJ_ATTR_TEXT || tj_has_word("sigmoid tanh relu softplus softsign hard_sigmoid", attr->text);
+        fits &= attr->kind != TJ_ATTR_TEXT
+                || tj_has_word("sigmoid tanh relu softplus softsign hard_sigmoid", attr->text);
     return fits;
 }
 
 tj_status tj_hls4ml_split_gru_bias(tj_builder *b, tj_node *gru)
 {
-    if (!is_in_hls4ml(gru) || !tj_attr_int(gru, "reset_after") || tj_rank(gru->in[TJ_RNN_BIAS]) != 1 || tj_rank(gru->in[TJ_RNN_EXTRA]) != 1)
+    if (!is_in_hls4ml(gru) || !tj_attr_int(gru, "reset_after") || tj_rank(gru->in[TJ_RNN_BIAS]) != 1
+        || tj_rank(gru->in[TJ_RNN_EXTRA]) != 1)
         return TJ_OK;
     const tj_op *op = &tj_op_gru_with_two_biases;
     tj_value *operands[TJ_RNN_EXTRA + 1], *sum = gru->in[TJ_RNN_BIAS], *results[2];
     memcpy(operands, gru->in, sizeof operands);
     tj_expr gates = tj_scaled(tj_dim(gru->in[TJ_RNN_R], 0), 2);
-    tj_value *recurrent = tj_pad_axis(b, gru->in[TJ_RNN_EXTRA], 0, gates, tj_number(b->exprs, 0), 0);
+    tj_value *recurrent =
+        tj_pad_axis(b, gru->in[TJ_RNN_EXTRA], 0, gates, tj_number(b->exprs, 0), 0);
     bool is_sum = tj_is(sum, &tj_op_map[TJ_ADD]); /* as an importer leaves it */
     operands[TJ_RNN_BIAS] = is_sum ? sum->node->in[0] : sum;
     operands[TJ_RNN_EXTRA] = is_sum ? tj_add(b, recurrent, sum->node->in[1]) : recurrent;
@@ -128,7 +137,8 @@ static tj_graph *one_step(cell *c, tj_signal **in, tj_signal *operands, int stat
         tj_moved(states[state_count], tj_gather(&inner, states[state_count].value, step, 0));
     tj_signal w = tj_signal_of(l, in, TJ_RNN_R, "recurrent_weight");
     tj_signal bias = state_count == 1 ? tj_signal_of(l, in, TJ_RNN_EXTRA, "recurrent_bias") : w;
-    c->recurrent = tj_hls4ml_product(l, states[0], w, state_count == 1 ? &bias : NULL, c->accum, true);
+    c->recurrent =
+        tj_hls4ml_product(l, states[0], w, state_count == 1 ? &bias : NULL, c->accum, true);
     (state_count == 2 ? lstm_step : gru_step)(c, states);
     tj_value *results[] = {states[0].value, states[1].value, states[0].value};
     results[state_count] = states[0].value;
@@ -143,7 +153,7 @@ static tj_signal lower_recurrent(tj_lowering *l, const tj_node *node, tj_signal 
               tj_dim(node->out, -1)->number};
     int state_count = node->op == &tj_op_lstm ? 2 : 1;
     bool is_reversed = tj_attr_int(node, "reverse");
-    
+
     tj_signal x = *in[TJ_RNN_X], w = tj_signal_of(l, in, TJ_RNN_W, "weight"), operands[3];
     tj_signal bias = tj_signal_of(l, in, TJ_RNN_BIAS, "bias");
     x.value = is_reversed ? tj_flip(b, x.value, 0) : x.value;
@@ -173,7 +183,10 @@ static tj_signal lower_recurrent(tj_lowering *l, const tj_node *node, tj_signal 
 tj_rule tj_hls4ml_recurrent_rule(const tj_node *node)
 {
     bool is_gru = node->op == &tj_op_gru_with_two_biases && node->in[TJ_RNN_EXTRA]->blob;
-    if ((node->op != &tj_op_lstm && !is_gru) || !is_in_hls4ml(node) || tj_rank(node->in[TJ_RNN_BIAS]) != 1)
+    if ((node->op != &tj_op_lstm && !is_gru) || !is_in_hls4ml(node)
+        || tj_rank(node->in[TJ_RNN_BIAS]) != 1)
         return NULL;
-    return node->in[TJ_RNN_W]->blob && node->in[TJ_RNN_R]->blob && node->in[TJ_RNN_BIAS]->blob ? lower_recurrent : NULL;
+    return node->in[TJ_RNN_W]->blob && node->in[TJ_RNN_R]->blob && node->in[TJ_RNN_BIAS]->blob
+               ? lower_recurrent
+               : NULL;
 }
