@@ -102,6 +102,14 @@ static bool write_and_close(int file, const tj_bytes *parts, int count)
     return close(file) == 0 && written;
 }
 
+tj_status tj_read_text(tj_arena *arena, const char *path, const char **text)
+{
+    tj_bytes contents = {0};
+    TJ_TRY(tj_read_file(arena, path, &contents));
+    *text = tj_copy(arena, contents.data, contents.size);
+    return TJ_OK;
+}
+
 tj_status tj_write_file(tj_arena *arena, const char *path, mode_t mode, const tj_bytes *parts,
                         int count)
 {

@@ -15,6 +15,8 @@ typedef struct {
 /* A regular file's contents, which last as long as the arena even if the file is replaced or
  * removed. A large file is mapped, and costs no memory until it is touched. */
 tj_status tj_read_file(tj_arena *arena, const char *path, tj_bytes *contents);
+/* The same, with a zero byte after them. */
+tj_status tj_read_text(tj_arena *arena, const char *path, const char **text);
 /* Makes a file that must not exist yet, from its parts in order. */
 tj_status tj_write_file(tj_arena *arena, const char *path, mode_t mode, const tj_bytes *parts,
                         int count);

@@ -148,3 +148,12 @@ tj_status tj_run_commands(tj_arena *arena, const char *folder, const tj_strings 
         }
     }
 }
+
+tj_status tj_run_command(tj_arena *arena, const char *folder, const char *const *words)
+{
+    tj_strings command = {0};
+    do
+        TJ_PUSH(arena, command, *words);
+    while (*words++);
+    return tj_run_commands(arena, folder, &command, 1, NULL, "");
+}

@@ -20,5 +20,7 @@ const char *tj_find_program(tj_arena *arena, const char *name);
  * path and ends in null. After a failure none is started, and the status quotes its output. */
 tj_status tj_run_commands(tj_arena *arena, const char *folder, const tj_strings *commands,
                           int count, const tj_progress *progress, const char *stage);
+/* One such command. */
+tj_status tj_run_command(tj_arena *arena, const char *folder, const char *const *words);
 
 #endif
