@@ -28,14 +28,23 @@ static tj_hw_type marked_type(const tj_node *node)
     return (tj_hw_type){node->op == &tj_op_to_fixed_each ? TJ_AUTO : TJ_UNSTATED};
 }
 
+static tj_value *copy_of(tj_builder *b, const tj_value *constant)
+{
+    tj_tensor tensor = tj_tensor_of(constant);
+    return tj_constant(b, &tensor);
+}
+
 static fact learn(tj_builder *b, const tj_node *node, const fact *facts)
 {
     tj_value **wholes = TJ_NEW(b->arena, tj_value *, node->input_count);
     tj_value **steps = TJ_NEW(b->arena, tj_value *, node->input_count);
     const fact *source = NULL;
+    for (int i = 0; i < node->input_count; i++)
+        if (!node->in[i]->blob && !facts[node->in[i]->id].whole)
+            return (fact){0};
     for (int i = 0; i < node->input_count; i++) {
         const fact *operand = &facts[node->in[i]->id];
-        wholes[i] = node->in[i]->blob ? node->in[i] : operand->whole;
+        wholes[i] = node->in[i]->blob ? copy_of(b, node->in[i]) : operand->whole;
         steps[i] = operand->steps ? operand->steps : wholes[i];
         source = operand->steps && !source ? operand : source;
     }
@@ -94,12 +103,6 @@ static double take_input_scale(tj_builder *b, tj_value *x)
         return 1;
     tj_replace(b, x->node, x->node->in[0]);
     return scale;
-}
-
-static tj_value *copy_of(tj_builder *b, const tj_value *constant)
-{
-    tj_tensor tensor = tj_tensor_of(constant);
-    return tj_constant(b, &tensor);
 }
 
 static void note_type(tj_builder *b, tj_node *user, int operand, tj_hw_type type)
