@@ -266,8 +266,11 @@ static tj_status make(py_request *r)
     tj_builder b = tj_builder_for(in[0]->node->graph);
     b.layer = layer ? tj_format(b.arena, "%s", layer) : NULL;
     tj_node *node = tj_make(&b, op, (tj_args){in, count, attrs.at, attrs.count});
-    r->answer = node ? json_integer(py_number_of(r->session, node)) : NULL;
-    return b.status;
+    if (!node)
+        return b.status;
+    tj_annotate(node, TJ_TEXT("kind", tj_layer_of(node).kind->name)); /* it outlasts expansion */
+    r->answer = json_integer(py_number_of(r->session, node));
+    return TJ_OK;
 }
 
 /* [a value whose graph and element type it gets, shape], with the numbers as data. */

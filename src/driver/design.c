@@ -115,8 +115,22 @@ tj_status tj_design_layers(const trijet_compiler *compiler, tj_graph *graph)
     return TJ_OK;
 }
 
+/* Whether a user's pass has applied since the layers were formed. */
+static bool was_amended(const tj_module *module)
+{
+    for (int i = module->history.count - 1; i >= 0; i--) {
+        if (!strcmp(module->history.at[i].flow, LAYERS_FLOW))
+            break;
+        if (module->history.at[i].passes.count)
+            return true;
+    }
+    return false;
+}
+
 tj_status tj_design_types(const trijet_compiler *compiler, tj_graph *graph)
 {
+    if (was_amended(graph->module)) /* it may have made operators that have no rule */
+        TJ_TRY(tj_apply_flow(compiler->registry, graph, LAYERS_FLOW, TJ_REAPPLY_SINGLE));
     return apply_flows(compiler, graph, "ip", true);
 }
 

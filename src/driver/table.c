@@ -30,7 +30,7 @@ static const char *read_fields(table *t, char *line)
                 *strchr(field, ',') = '.';
             t->numbers[t->count] = strtod(field, &end);
             bool is_number = !*end && isfinite(t->numbers[t->count]);
-            t->count += is_number;
+            t->count += !*end; /* so a line of NaNs is no header */
             wrong = wrong || is_number ? wrong : field;
         }
     }
