@@ -133,6 +133,12 @@ trijet_error *trijet_output_shapes(trijet_model *model, const trijet_array *inpu
 /* Checks every type and shape, then writes the outputs, which must not overlap another array. */
 trijet_error *trijet_run(trijet_model *model, const trijet_array *inputs,
                          const trijet_array *outputs);
+/* The number of the GPU that holds the model; -1 if it is not for one. */
+int trijet_device(const trijet_model *model);
+/* The same for arrays in that GPU's memory. It puts the work on `stream`, a cudaStream_t or null,
+ * and waits for it only if the model takes indices from its data, to report a wrong one. */
+trijet_error *trijet_run_device(trijet_model *model, const trijet_array *inputs,
+                                const trijet_array *outputs, void *stream);
 /* Fills in the outputs whole. After a success, the caller passes each one's `data` to free(). */
 trijet_error *trijet_run_allocating(trijet_model *model, const trijet_array *inputs,
                                     trijet_array *outputs);

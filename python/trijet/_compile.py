@@ -27,6 +27,7 @@ def compile(
     example: Any = None,
     *,
     cpu: str | None = None,
+    gpu: str | None = None,
     name: str | None = None,
     plugins: Path | Sequence[Path] = (),
     tune_seconds: int | None = None,
@@ -41,6 +42,7 @@ def compile(
     compiler = Compiler(plugins)
     compiler.set_options(target=target, threads=threads, precision=precision, cpu=cpu, name=name)
     compiler.set_options(tune=int(bool(tune)), tune_seconds=tune_seconds, tolerance=tolerance)
+    compiler.set_options(gpu=gpu)
     compiler.set_paths(tuning=tuning, weights=weights)
     compiler.set_shapes({} if shapes is None else shapes)
     compiler.set_samples(samples)

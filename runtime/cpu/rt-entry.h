@@ -3,6 +3,7 @@
 #ifndef TRIJET_RT_ENTRY_H
 #define TRIJET_RT_ENTRY_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum { RT_MAX_THREADS = 256, RT_MAX_PARTS = 65535 };
@@ -40,6 +41,20 @@ typedef struct {
     /* Only where the manifest calls an output "late": after a run, its shape and its elements. */
     const void *(*result)(const rt_workspace *workspace, int output, int64_t *shape);
 } rt_entry;
+
+/* What a model for a GPU has as well. */
+typedef struct {
+    int (*run)(rt_workspace *workspace, const int64_t *sizes, const void *const *inputs,
+               void *const *outputs, void *stream);
+    int (*check)(rt_workspace *workspace); /* as `wait`, if that run could find an index wrong */
+    int (*wait)(rt_workspace *workspace);
+    /* Runs on host arrays, and adds the card's seconds for each kernel and then for the whole. */
+    int (*time)(rt_workspace *workspace, const int64_t *sizes, const void *const *inputs,
+                void *const *outputs, double *seconds);
+    int (*device)(const rt_model *model);
+    int (*allocate)(const rt_model *model, size_t bytes, void **array);
+    void (*release)(const rt_model *model, void *array);
+} rt_device_entry;
 
 /* What a run of an emulator may be asked for. Each may be null. */
 typedef struct {

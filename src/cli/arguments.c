@@ -5,9 +5,10 @@
 #include "cli/cli.h"
 
 #define REGISTRY " plugin set "
-#define BUILD                                                                                      \
-    REGISTRY "target shape threads tune tune-seconds tuning weights cpu precision config samples " \
-             "tolerance name "
+#define BUILD                                                                                 \
+    REGISTRY                                                                                  \
+    "target shape threads tune tune-seconds tuning weights cpu gpu precision config samples " \
+    "tolerance name "
 
 const cli_command cli_commands[] = {
     {"compile", "MODEL", "Write the built model into a folder.", BUILD "output ", "output",
@@ -47,11 +48,12 @@ static const cli_option_spec options[] = {
     {"pass", "PASS", "apply a pass; passes and flows run in the order given"},
     {"flow", "FLOW", "apply a flow"},
     {"full", NULL, "print large constants too, so that the text can be read back"},
-    {"target", "TARGET", "cpu (the default) or hls"},
+    {"target", "TARGET", "cpu (the default), cuda, cuda-sim or hls"},
     {"shape", "NAME=1,3,224,224", "pin the sizes of an input"},
     {"threads", "N", "threads in one run (default: the CPUs that trijet may use)"},
     {"cpu", "SET", "native (the default), avx2, avx512, neon or generic"},
-    {"precision", "TYPE", "fp32"},
+    {"gpu", "ARCH", "native (the default), sm_90a, sm_80, or a later one such as sm_89"},
+    {"precision", "TYPE", "fp32, or on a GPU fp16 or bf16"},
     {"tune", NULL, "choose kernels by measuring them"},
     {"tune-seconds", "S", "the time that --tune may take (default: 120)"},
     {"weights", "FILE", "the weights of a Keras model in JSON (default: the file beside it)"},

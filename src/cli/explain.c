@@ -83,9 +83,14 @@ tj_status cli_explain(cli_call *call)
         return TJ_OK;
     }
     TJ_TRY(tj_signature_read(arena, manifest, &signature));
-    cli_print("%s: target %s, cpu %s, threads %lld\n\n", tj_json_text(manifest, "name"),
-              tj_json_text(manifest, "target"), tj_json_text(manifest, "cpu"),
-              json_integer_value(json_object_get(manifest, "threads")));
+    if (tj_json_text(manifest, "gpu"))
+        cli_print("%s: target %s, gpu %s, precision %s\n\n", tj_json_text(manifest, "name"),
+                  tj_json_text(manifest, "target"), tj_json_text(manifest, "gpu"),
+                  tj_json_text(manifest, "precision"));
+    else
+        cli_print("%s: target %s, cpu %s, threads %lld\n\n", tj_json_text(manifest, "name"),
+                  tj_json_text(manifest, "target"), tj_json_text(manifest, "cpu"),
+                  json_integer_value(json_object_get(manifest, "threads")));
     cli_table ports = cli_table_new(arena, TJ_NAMES("", "name", "type"));
     add_ports(&ports, "input", signature.inputs, signature.input_count);
     add_ports(&ports, "output", signature.outputs, signature.output_count);

@@ -7,9 +7,9 @@
 
 static bool is_compiler_option(const char *option)
 {
-    static const char *const names[] = {"target",    "cpu",    "threads",      "name",
-                                        "precision", "tune",   "tune-seconds", "tuning",
-                                        "weights",   "config", "samples",      "tolerance"};
+    static const char *const names[] = {
+        "target",       "cpu",    "gpu",     "threads", "name",    "precision", "tune",
+        "tune-seconds", "tuning", "weights", "config",  "samples", "tolerance"};
     for (int i = 0; i < TJ_COUNT(names); i++)
         if (!strcmp(names[i], option))
             return true;

@@ -78,3 +78,13 @@ tj_status tj_library_load(tj_arena *arena, const tj_library *library, const char
         return tj_fail(arena, "cannot load %s: it does not define %s", library->path, symbol);
     return TJ_OK;
 }
+
+tj_status tj_library_symbol(tj_arena *arena, const void *known, const char *symbol, void **address)
+{
+    Dl_info about;
+    void *handle = dladdr(known, &about) ? dlopen(about.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    *address = handle ? dlsym(handle, symbol) : NULL;
+    if (handle)
+        dlclose(handle);
+    return *address ? TJ_OK : tj_fail(arena, "the model's library does not define %s", symbol);
+}

@@ -16,4 +16,7 @@ typedef struct {
 tj_status tj_library_load(tj_arena *arena, const tj_library *library, const char *symbol,
                           void **address);
 
+/* Finds another symbol in the loaded library that holds `known`. */
+tj_status tj_library_symbol(tj_arena *arena, const void *known, const char *symbol, void **address);
+
 #endif

@@ -76,7 +76,7 @@ static const char *result_function(const tj_program *p)
     return cases.length ? tj_render(p->arena, "templates/result.c.in", holes, TJ_COUNT(holes)) : "";
 }
 
-tj_model_text tj_model_text_of(const tj_program *p, const char *pool)
+tj_model_text tj_model_text_of(const tj_program *p, const char *pool, const char *other_message)
 {
     tj_text messages = {.arena = p->arena}, shapes = messages;
     for (int i = 0; i < p->messages.count; i++)
@@ -109,6 +109,7 @@ tj_model_text tj_model_text_of(const tj_program *p, const char *pool)
     const tj_hole interface[] = {sizes,
                                  {"name", p->name},
                                  {"pool", pool},
+                                 {"other_message", other_message},
                                  {"output_shapes", tj_string(&shapes)},
                                  {"result_function", result},
                                  {"result", *result ? "result" : "NULL"}};

@@ -12,8 +12,9 @@ typedef struct {
     const char *interface;  /* the functions of the header, and the rt_entry */
 } tj_model_text;
 
-/* `pool` is the C expression that the header's load function passes for its threads. */
-tj_model_text tj_model_text_of(const tj_program *p, const char *pool);
+/* `pool` is the C expression that the header's load function passes for its threads, and
+ * `other_message` the one for a `code` that is not in the list. */
+tj_model_text tj_model_text_of(const tj_program *p, const char *pool, const char *other_message);
 /* `more` declares what the target adds. */
 void tj_add_header(const tj_program *p, tj_product_files *product, const char *more);
 /* `sizes` are by symbol. */

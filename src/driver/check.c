@@ -12,6 +12,7 @@ typedef struct {
     const json_t *kernels;
     tj_table tensors; /* by name, those that a kernel makes; the interpreter fills them in */
     tj_verdict *verdict;
+    const tj_attr *precision;
 } search;
 
 static tj_tensor *tensor_named(const search *s, const char *name)
@@ -43,6 +44,7 @@ static void see_kernel(void *context, int number, const void *result)
     for (int axis = 0; axis < wanted->rank; axis++)
         order[axis] = (int)json_integer_value(json_array_get(axes, (size_t)axis));
     tj_difference difference = tj_compare(wanted, result, json_is_array(axes) ? order : NULL);
+    difference = tj_at_precision(difference, s->precision);
     if (difference.error > difference.limit) {
         s->verdict->kernel = number;
         s->verdict->kernel_difference = difference;
@@ -65,7 +67,11 @@ static tj_status interpret(const tj_trial *t, const tj_graph *graph, const tj_ob
 
 static tj_status find_first_kernel(const tj_trial *t, const tj_graph *graph, tj_verdict *verdict)
 {
-    search s = {t->arena, json_object_get(t->model->folder.manifest, "kernels"), {0}, verdict};
+    search s = {t->arena,
+                json_object_get(t->model->folder.manifest, "kernels"),
+                {0},
+                verdict,
+                tj_setting(graph->module, "precision")};
     for (size_t i = 0; i < json_array_size(s.kernels); i++) {
         const char *name = tj_json_text(json_array_get(s.kernels, i), "tensor");
         if (name)
@@ -92,6 +98,8 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdic
                      && !memcmp(got->dims, wanted[i].dims, (size_t)got->rank * sizeof *got->dims);
         verdict->outputs[i] =
             alike ? tj_compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
+        verdict->outputs[i] =
+            tj_at_precision(verdict->outputs[i], tj_setting(graph->module, "precision"));
         verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
     }
     return verdict->agrees ? TJ_OK : find_first_kernel(trial, graph, verdict);

@@ -13,6 +13,7 @@
 #include "ops/families.h"
 #include "passes/passes.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cuda/cuda.h"
 #include "targets/cuda/tiles/tiles.h"
 #include "targets/fpga/fpga.h"
 
@@ -42,7 +43,8 @@ static tj_status put(trijet_compiler *c, tj_attr setting)
 
 static tj_status set_target(trijet_compiler *c, const char *value)
 {
-    return tj_find_target(&c->arena, value, &c->target);
+    TJ_TRY(tj_find_target(&c->arena, value, &c->target));
+    return c->target->settle ? c->target->settle(&c->arena, &c->settings) : TJ_OK;
 }
 
 static tj_status set_cpu(trijet_compiler *c, const char *value)
@@ -75,10 +77,18 @@ static tj_status set_name(trijet_compiler *c, const char *value)
 
 static tj_status set_precision(trijet_compiler *c, const char *value)
 {
-    if (strcmp(value, "fp32") != 0)
-        return tj_fail(&c->arena, "the precision \"%s\" is not available; this version has: fp32",
-                       value);
-    return TJ_OK;
+    static const char *const names[] = {[TJ_F32] = "fp32", [TJ_F16] = "fp16", [TJ_BF16] = "bf16"};
+    for (int kind = 0; kind < TJ_COUNT(names); kind++)
+        if (names[kind] && !strcmp(value, names[kind]))
+            return put(c, TJ_TYPE("precision", TJ_ELEM(kind)));
+    return tj_fail(&c->arena, "the precision \"%s\" is not available; choose fp32, fp16 or bf16",
+                   value);
+}
+
+static tj_status set_gpu(trijet_compiler *c, const char *value)
+{
+    TJ_TRY(tj_cuda_resolve(&c->arena, value, &value));
+    return put(c, TJ_TEXT("gpu", value));
 }
 
 static tj_status set_tune(trijet_compiler *c, const char *value)
@@ -164,19 +174,13 @@ static const struct {
     const char *name;
     tj_status (*set)(trijet_compiler *c, const char *value);
 } options[] = {
-    {"target", set_target},
-    {"cpu", set_cpu},
-    {"threads", set_threads},
-    {"name", set_name},
-    {"precision", set_precision},
-    {"tune", set_tune},
-    {"tune-seconds", set_tune_seconds},
-    {"tuning", set_tuning},
-    {"weights", set_weights},
-    {"config", set_config},
-    {"config-text", set_config_text},
-    {"samples", set_samples},
-    {"tolerance", set_tolerance},
+    {"target", set_target},   {"cpu", set_cpu},
+    {"gpu", set_gpu},         {"threads", set_threads},
+    {"name", set_name},       {"precision", set_precision},
+    {"tune", set_tune},       {"tune-seconds", set_tune_seconds},
+    {"tuning", set_tuning},   {"weights", set_weights},
+    {"config", set_config},   {"config-text", set_config_text},
+    {"samples", set_samples}, {"tolerance", set_tolerance},
 };
 
 static tj_status start(tj_arena *scratch, void *compiler)

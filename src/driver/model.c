@@ -36,6 +36,9 @@ static tj_status start(tj_arena *scratch, trijet_model *model)
     TJ_TRY(tj_library_load(&model->arena, &library, emulator ? emulator : entry, &address));
     model->emulator.entry = emulator ? address : NULL;
     model->entry = emulator ? model->emulator.entry->entry : address;
+    const char *device_entry = tj_json_text(folder->manifest, "device_entry");
+    if (device_entry)
+        TJ_TRY(tj_library_symbol(scratch, model->entry, device_entry, (void **)&model->device));
     rt_model *weights = NULL;
     int code = model->entry->load(tj_path(scratch, folder->path, folder->weights.name),
                                   &trijet_pool_1, &weights);

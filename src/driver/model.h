@@ -45,6 +45,7 @@ struct trijet_model {
     tj_signature signature;
     const rt_entry *entry;
     tj_emulator emulator;
+    const rt_device_entry *device; /* null unless it is for a GPU */
     rt_model *weights;
     _Atomic(struct tj_seat *) seats; /* one for each caller at a time; the list only grows */
     void (*warn)(void *context, const char *message);
@@ -59,6 +60,16 @@ trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
                               const trijet_array *outputs, rt_observer observer, void *context);
 /* Tells the model's listener, given a count for each watch. */
 void tj_warn_of_overflows(const trijet_model *model, const int64_t *counts);
+/* trijet_run, with another function in place of the library's. That returns its error code. */
+typedef struct {
+    rt_workspace *workspace;
+    const int64_t *sizes;
+    const void *const *inputs;
+    void *const *outputs;
+} tj_bound_call;
+typedef int tj_launcher(const trijet_model *model, const tj_bound_call *call, void *context);
+trijet_error *tj_run_by(trijet_model *model, const trijet_array *inputs,
+                        const trijet_array *outputs, tj_launcher *launcher, void *context);
 void tj_free_seats(trijet_model *model);
 
 #endif

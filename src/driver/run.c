@@ -255,6 +255,7 @@ typedef struct {
     int64_t *overflows;
     double *const *traces;
     trijet_array *to_fill; /* null, or the outputs, which the run allocates */
+    tj_launcher *launcher; /* null, or what takes `context` in place of an observer */
 } extras;
 
 typedef struct {
@@ -293,6 +294,11 @@ static trijet_error *launch(const trijet_model *model, const trijet_array *input
         s->workspace = NULL;
         return error_of(model, code);
     }
+    if (x->launcher)
+        return error_of(model,
+                        x->launcher(model,
+                                    &(tj_bound_call){s->workspace, s->sizes, s->inputs, s->outputs},
+                                    x->context));
     if (x->observer)
         entry->observe(s->workspace, x->observer, x->context);
     trijet_error *error =
@@ -327,6 +333,12 @@ trijet_error *tj_run_observed(trijet_model *model, const trijet_array *inputs,
                               const trijet_array *outputs, rt_observer observer, void *context)
 {
     return run(model, inputs, outputs, &(extras){observer, context});
+}
+
+trijet_error *tj_run_by(trijet_model *model, const trijet_array *inputs,
+                        const trijet_array *outputs, tj_launcher *launcher, void *context)
+{
+    return run(model, inputs, outputs, &(extras){.context = context, .launcher = launcher});
 }
 
 trijet_error *trijet_emulate(trijet_model *model, const trijet_array *inputs,

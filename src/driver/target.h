@@ -23,6 +23,9 @@ typedef struct {
     tj_status (*add_to)(tj_registry *registry); /* may be null */
     tj_status (*write)(tj_graph *graph, tj_product_files *product); /* of the library */
     const tj_hardware *hardware;                                    /* or null */
+    /* May be null. Adds the settings that it works out for itself, once it has been chosen. */
+    tj_status (*settle)(tj_arena *arena, tj_attrs *settings);
+    bool has_half_precision;
 } tj_target;
 
 /* The first is the default, and the last has no name. */

@@ -4,6 +4,7 @@
 #include "driver/emulation.h"
 #include "driver/target.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cuda/cuda.h"
 
 static tj_status simulate_hls(tj_arena *arena, void **kept, const char *folder, int64_t samples,
                               const double *const *inputs, double *const *outputs)
@@ -21,6 +22,10 @@ static const tj_hardware hls = {tj_hls_write, simulate_hls, tj_hls_build, tj_hls
 
 const tj_target tj_targets[] = {
     {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write},
+    {"cuda", "cuda:compile", tj_cuda_register, tj_cuda_write, .settle = tj_cuda_settle,
+     .has_half_precision = true},
+    {"cuda-sim", "cuda:compile", NULL, tj_cuda_write, .settle = tj_cuda_settle_simulated,
+     .has_half_precision = true},
     {"hls", .write = tj_write_emulator, .hardware = &hls},
     {NULL},
 };

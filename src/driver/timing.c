@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "driver/device.h"
 #include "driver/error.h"
 #include "driver/trial.h"
 
@@ -44,6 +45,18 @@ static void take_lap(void *context, int kernel, const void *result)
     watch->last = now;
 }
 
+/* A GPU has its own clock, as the host's is too coarse for its kernels. */
+static trijet_error *take_laps(const tj_trial *t, stopwatch *watch)
+{
+    if (!t->model->device)
+        return tj_run_observed(t->model, t->inputs, t->outputs, take_lap, watch);
+    double *seconds = TJ_NEW(t->arena, double, watch->kernel_count + 1);
+    trijet_error *error = tj_time_on_device(t->model, t->inputs, t->outputs, seconds);
+    for (int i = 0; i < watch->kernel_count; i++)
+        watch->laps[i][watch->run] = seconds[i];
+    return error;
+}
+
 static tj_status time_kernels(const tj_trial *t, double seconds, tj_timings *timings)
 {
     int count = (int)json_array_size(json_object_get(t->model->folder.manifest, "kernels"));
@@ -52,8 +65,7 @@ static tj_status time_kernels(const tj_trial *t, double seconds, tj_timings *tim
          watch.run < MOST_OBSERVED_RUNS && (watch.run < 3 || tj_now() - began < seconds);
          watch.run++) {
         watch.last = tj_now();
-        TJ_TRY(tj_status_of(t->arena,
-                            tj_run_observed(t->model, t->inputs, t->outputs, take_lap, &watch)));
+        TJ_TRY(tj_status_of(t->arena, take_laps(t, &watch)));
     }
     timings->kernels = TJ_NEW(t->arena, double, count);
     for (int i = 0; i < count; i++) {

@@ -67,3 +67,10 @@ tj_difference tj_compare(const tj_tensor *wanted, const void *got, const int *or
     long double error = floats ? sqrtl(sum.error / sum.norm) : sum.error / (long double)count;
     return (tj_difference){sum.error == 0 ? 0 : (double)error, limit_for(wanted->elem)};
 }
+
+tj_difference tj_at_precision(tj_difference difference, const tj_attr *precision)
+{
+    if (precision && precision->elem.kind != TJ_F32 && difference.limit > 0)
+        difference.limit = fmax(difference.limit, limit_for(precision->elem));
+    return difference;
+}

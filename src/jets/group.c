@@ -21,7 +21,7 @@ enum {
 
 typedef struct {
     tj_node *root;
-    bool has_anchor;
+    const tj_node *anchor;
     tj_nodes members; /* users before their operands */
     int variable_count;
     double trips[TJ_MAX_AXES]; /* how often each loop's body runs in all */
@@ -167,7 +167,7 @@ static void follow(grouper *gr, const tj_node *node, access a)
     }
 }
 
-static bool can_join(const tj_node *node, const placement *p)
+static bool can_join(const grouper *gr, const tj_node *node, const placement *p)
 {
     if (p->is_stored || !p->accesses.count)
         return false;
@@ -180,7 +180,8 @@ static bool can_join(const tj_node *node, const placement *p)
         if (a->view_depth > MAX_VIEW_DEPTH
             || (is_free(node) ? alike > MAX_MEMBERS : a->group != g || i >= MAX_ACCESSES))
             return false;
-        if (!is_free(node) && a->feeds_anchor && node->op != &tj_op_concat)
+        if (!is_free(node) && a->feeds_anchor && node->op != &tj_op_concat
+            && !(gr->rules->takes_prologue && gr->rules->takes_prologue(g->anchor, node)))
             return false;
         evaluations += trips_of(a) * a->share;
     }
@@ -191,7 +192,7 @@ static bool can_join(const tj_node *node, const placement *p)
     bool opens_loops = is_reduce || tj_read_of(node);
     if (g->members.count + node->input_count > MAX_MEMBERS
         || (opens_loops && g->variable_count + variables > MAX_VARIABLES)
-        || (is_reduce && g->has_anchor))
+        || (is_reduce && g->anchor))
         return false;
     return p->accesses.at[0].feeds_anchor
            || evaluations
@@ -241,7 +242,7 @@ static void place(grouper *gr, tj_node *node)
     placement *p = stays_outside(node) ? NULL : &gr->values[node->out->id];
     if (p && p->owner) {
         place_owned(gr, node, p->owner);
-    } else if (p && can_join(node, p)) {
+    } else if (p && can_join(gr, node, p)) {
         for (int i = 0; i < p->accesses.count; i++) {
             join(gr, node, p->accesses.at[i].group);
             follow(gr, node, p->accesses.at[i]);
@@ -262,12 +263,12 @@ static void claim_epilogues(grouper *gr, tj_graph *graph)
         tj_role role = stays_outside(node) ? TJ_ROLE_ELEMENTS : gr->rules->role(node);
         if (role == TJ_ROLE_ELEMENTS)
             continue;
-        tj_nodes epilogue = role == TJ_ROLE_ANCHOR
-                                ? tj_find_epilogue(node, gr->rules->lanes, is_taken)
+        tj_nodes epilogue = role == TJ_ROLE_ANCHOR && !tj_note(node, "stored")
+                                ? tj_find_epilogue(node, gr->rules, is_taken)
                                 : (tj_nodes){0};
         group *g = gr->values[node->out->id].owner =
             new_group(gr, epilogue.count ? epilogue.at[epilogue.count - 1] : node);
-        g->has_anchor = true;
+        g->anchor = node;
         for (int i = 0; i < epilogue.count; i++) {
             is_taken[epilogue.at[i]->out->id] = true;
             gr->values[epilogue.at[i]->out->id].owner = g;

@@ -31,7 +31,7 @@ static tj_node *take_earliest(tj_nodes *waiting)
     return earliest;
 }
 
-tj_nodes tj_find_epilogue(const tj_node *anchor, int lanes, const bool *is_taken)
+tj_nodes tj_find_epilogue(const tj_node *anchor, const tj_fusion_rules *rules, const bool *is_taken)
 {
     tj_arena *arena = anchor->graph->module->arena;
     tj_nodes members = {0}, waiting = {0};
@@ -43,11 +43,12 @@ tj_nodes tj_find_epilogue(const tj_node *anchor, int lanes, const bool *is_taken
         if (!waiting.count)
             break;
         tj_node *next = take_earliest(&waiting);
-        if (!can_follow(next, anchor, lanes, !waiting.count) || is_taken[next->out->id])
+        if (!can_follow(next, anchor, rules->lanes, !waiting.count) || is_taken[next->out->id])
             break;
         TJ_PUSH(arena, members, next);
         if (!waiting.count && !tj_is_relabel(next)
-            && tj_elem_equal(next->out->type.elem, anchor->out->type.elem))
+            && (rules->takes_prologue
+                || tj_elem_equal(next->out->type.elem, anchor->out->type.elem)))
             complete = members.count;
         last = next;
     }

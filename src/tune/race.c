@@ -23,11 +23,12 @@ static const double WARM_UP = 2e-3, TURN = 4e-3; /* seconds, at the least */
 
 typedef struct {
     const rt_entry *entry;
+    const rt_device_entry *device; /* of a GPU, else null */
     rt_workspace *workspace;
-    int *site_of;       /* by kernel */
-    bool *gives_result; /* it is the last kernel of its site */
-    int kernel_count;
-    tj_tensor *results; /* by site, the last that each gave; then the model's outputs */
+    int *site_of;                   /* by kernel */
+    bool *gives_result;             /* it is the last kernel of its site */
+    int kernel_count, launch_count; /* at most so many, if kernels are merged */
+    tj_tensor *results;             /* by site, the last that each gave; then the model's outputs */
     void **outputs;
     double *seconds, clock;
     tj_outcome *outcome;
@@ -108,6 +109,10 @@ static tj_status load(race *r, int which, const json_t *manifest)
     TJ_TRY(tj_read_file(r->arena, library.path, &library.contents));
     TJ_TRY(
         tj_library_load(r->arena, &library, tj_json_text(manifest, "entry"), (void **)&run->entry));
+    if (tj_json_text(manifest, "device_entry"))
+        TJ_TRY(tj_library_symbol(r->arena, run->entry, tj_json_text(manifest, "device_entry"),
+                                 (void **)&run->device));
+    run->launch_count = (int)json_array_size(json_object_get(manifest, "kernels"));
     rt_model *model;
     int code =
         run->entry->load(tj_path(r->arena, folder_of(r, which), tj_json_text(manifest, "weights")),
@@ -179,6 +184,7 @@ static tj_status compare(race *r)
     for (int i = 0; i < r->track->sites.count + r->track->graph->output->input_count; i++) {
         tj_difference difference = tj_compare(&r->runners[DEFAULT].results[i],
                                               r->runners[VARIANT].results[i].blob->data, NULL);
+        difference = tj_at_precision(difference, tj_setting(r->track->graph->module, "precision"));
         outcome->site = i < r->track->sites.count ? i : -1;
         if (!(difference.error <= difference.limit))
             return tj_fail(r->arena, "it disagrees with the default by %.2g", difference.error);
@@ -186,11 +192,26 @@ static tj_status compare(race *r)
     return TJ_OK;
 }
 
+/* By the card's own clock.  */
+static double *take_turn_on_device(race *r, runner *run, int sites)
+{
+    double *own = TJ_NEW(r->arena, double, run->launch_count + 1);
+    run->entry->observe(run->workspace, NULL, NULL);
+    if (run->device->time(run->workspace, r->sizes, r->inputs, run->outputs, own))
+        abort(); /* which the parent reports */
+    for (int i = 0; i < run->launch_count && !r->track->is_whole; i++)
+        run->seconds[run->site_of[i]] += own[i];
+    run->seconds[sites] = own[run->launch_count];
+    return run->seconds;
+}
+
 /* Seconds for each site in one run, and then for the whole. */
 static double *take_turn(race *r, runner *run, int sites)
 {
     int code;
     run->seconds = TJ_NEW(r->arena, double, sites + 1);
+    if (run->device)
+        return take_turn_on_device(r, run, sites);
     run_for(r, run, NULL, WARM_UP, &code);
     double start = tj_now();
     int count = run_for(r, run, read_clock, TURN, &code);

@@ -136,7 +136,7 @@ def test_a_wrong_call_is_named(pair, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": "cuda"}, '"cuda" is not available'),
+        ({"target": "tpu"}, '"tpu" is not available'),
         ({"precision": "bf16"}, '"bf16" is not available'),
         ({"tolerance": 2}, "above 0 and below 1"),
         ({"threads": 1.5}, "threads must be"),

@@ -80,7 +80,8 @@ static void add_model(folder *f)
     tj_text prototypes = {.arena = f->arena};
     for (int i = 0; i < f->cpu->functions.count; i++)
         tj_print(&prototypes, "%s", tj_function_prototype(p, i));
-    const tj_model_text text = tj_model_text_of(p, threads > 1 ? "&trijet_pool_1" : "NULL");
+    const tj_model_text text =
+        tj_model_text_of(p, threads > 1 ? "&trijet_pool_1" : "NULL", "\"unknown error\"");
     int slot_count;
     const char *slots = tj_assign_slots(p, &slot_count);
     const tj_hole holes[] = {
