@@ -49,7 +49,9 @@ static bool counts_columns(const table *t)
 static tj_status read_line(tj_arena *arena, table *t, char *line)
 {
     int64_t before = t->count;
-    line[strcspn(line, "#")] = '\0';
+    char *comment = strchr(line, '#');
+    if (comment && strchr("# \t", comment[1])) /* a spreadsheet's #N/A is none */
+        *comment = '\0';
     bool may_count = !before && strchr(line, *t->separator) && !strchr(line, '.');
     const char *wrong = read_fields(t, line);
     if (t->count == before && (!wrong || !before))

@@ -114,6 +114,11 @@ def test_files_are_sought_from_the_working_folder_and_then_the_file(tmp_path, mo
             assert found.read() == folder
 
 
+def test_the_old_key_for_a_stable_softmax():
+    config = checked({"LayerName": {"softmax": {"Strategy": "Stable"}}})
+    assert config["HLSConfig"] == {"LayerName": {"softmax": {}}}
+
+
 def test_keywords_become_keys():
     config = create_config(backend="vitis", clock_period=4, io_type="io_stream", write_tar=True)
     assert (config["Backend"], config["ClockPeriod"], config["IOType"]) == ("Vitis", 4, "io_stream")
@@ -170,6 +175,7 @@ def test_tables_in_many_forms(run_on, text):
         ("1,2,3,4\n1,,3,4\n", "line 2: a field is empty"),
         ("1,2,3,4\n1,NA,3,4\n", 'line 2: "NA" is not a number'),
         ("nan nan nan nan\n1 2 3 4\n", 'line 1: "nan" is not a number'),
+        ("#N/A,2,3,4\n1,2,3,4\n", 'line 1: "#N/A" is not a number'),
         ("0,1,2,3\n0.5,2,3,4\n", "may be a header"),
         ("1 2 3 4 5\n", "have 4 numbers, and those given have 5"),
         ("a,b\n", "no numbers"),

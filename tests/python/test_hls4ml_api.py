@@ -20,8 +20,8 @@ from trijet.hls4ml.converters import convert_from_onnx_model
 def model(tmp_path_factory):
     config = hls4ml.utils.config_from_onnx_model(network(), backend="Vitis")
     config["Model"]["Precision"] = "ap_fixed<16,6>"
-    for name, layer in config["LayerName"].items():
-        layer |= {"Trace": name != "x", "Precision": {}}
+    for layer in config["LayerName"].values():
+        layer |= {"Trace": True, "Precision": {}}
     config["LayerName"]["first"]["ReuseFactor"] = np.int64(2)
     folder = tmp_path_factory.mktemp("project")
     model = convert_from_onnx_model(network(), folder, hls_config=config, backend="Vitis")
@@ -64,6 +64,7 @@ def test_generated_configurations():
     by_type = generate(network(), "type", "Vivado", "fixed<8,3>", 2, "fixed<20,9>")
     assert by_type["Model"]["Precision"] == {"default": "fixed<8,3>", "maximum": "fixed<20,9>"}
     assert by_type["LayerType"]["Dense"]["ReuseFactor"] == 2
+    assert "Strategy" not in by_type["LayerType"]["Dense"]
     layers = generate(network())["LayerName"]
     assert list(layers) == ["x", "first", "second", "squash", "third"]
     assert set(layers["first"]["Precision"].values()) == {"auto"}
@@ -103,6 +104,7 @@ def test_layers_and_variables(model):
     assert (x.shape, y.size(), y.type.precision.fractional) == ([4], 2, 10)
     first = model.graph["first"]
     assert first.get_attr("reuse_factor") == model.config.get_reuse_factor(first) == 2
+    assert (first.get_attr("n_in"), first.get_attr("n_out")) == (4, 8)
     weights = first.get_weights("weight").data
     np.testing.assert_allclose(weights, weights_of(0, 8)["w1"], atol=2**-10)
     assert model.config.backend.name == "Vitis" and len(model.get_weight_variables()) >= 3

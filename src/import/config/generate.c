@@ -9,6 +9,9 @@ static json_t *layer_entry(const json_t *layer, tj_configuration_style style)
                               json_deep_copy(json_object_get(layer, "types")));
     if (style.all_attributes)
         json_object_update(entry, json_object_get(layer, "attributes"));
+    /* Scripts go on to set these for the whole model, which a layer's own would override. */
+    json_object_del(entry, "Strategy");
+    json_object_del(entry, "Compression");
     if (json_object_get(entry, "ReuseFactor"))
         json_object_set_new(entry, "ReuseFactor", json_integer(style.reuse));
     return entry;

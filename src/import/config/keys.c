@@ -263,6 +263,18 @@ static tj_status regroup(tj_arena *arena, json_t *top)
     return TJ_OK;
 }
 
+/* The old way to ask for the softmax that is now the default. */
+static void drop_stable_strategies(json_t *layers)
+{
+    const char *name;
+    json_t *layer;
+    json_object_foreach(layers, name, layer) {
+        const char *strategy = tj_json_text(layer, "Strategy");
+        if (strategy && !strcasecmp(strategy, "Stable"))
+            json_object_del(layer, "Strategy");
+    }
+}
+
 tj_status tj_configuration_check(tj_arena *arena, const json_t *given, const char *folder,
                                  json_t **config)
 {
@@ -273,6 +285,8 @@ tj_status tj_configuration_check(tj_arena *arena, const json_t *given, const cha
     TJ_TRY(regroup(arena, top));
     TJ_TRY(check_section(&(checker){arena, folder}, top_keys, top, config));
     const json_t *hls = json_object_get(*config, "HLSConfig");
+    drop_stable_strategies(json_object_get(hls, "LayerName"));
+    drop_stable_strategies(json_object_get(hls, "LayerType"));
     if (json_object_get(hls, "Optimizers") && json_object_get(hls, "SkipOptimizers"))
         return tj_fail(arena, "HLSConfig takes either Optimizers or SkipOptimizers");
     return TJ_OK;

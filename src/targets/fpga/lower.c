@@ -143,6 +143,8 @@ static void describe(walk *w, tj_node *node)
 {
     const tj_lowering *l = w->l;
     tj_annotate(node, TJ_TEXT("class", l->layer.class_name));
+    if (l->layer.kind != tj_find_kind(l->layer.class_name))
+        tj_annotate(node, TJ_TEXT("kind", l->layer.kind->name));
     tj_annotate(node, TJ_INT("index", claim_index(w, l->layer.index)));
     tj_annotate(node, TJ_INT("reuse", tj_config_number(&l->config, &l->layer, "ReuseFactor", 1)));
     tj_annotate(node, TJ_INT("trace", tj_config_number(&l->config, &l->layer, "Trace", 0)));

@@ -167,6 +167,8 @@ class ModelGraph(Graph):
 
     def layer_attributes(self, node: Node) -> dict[str, Any]:
         found: dict[str, Any] = {}
+        if node.class_name == "Dense" and "weight" in node.weights:
+            found |= zip(("n_in", "n_out"), node.weights["weight"].shape, strict=False)
         for earlier in self.float_layers():
             found |= earlier.notes if earlier.name == node.name else {}
         for layer in self.explain():
@@ -240,7 +242,9 @@ class ModelGraph(Graph):
         if not traces:
             warn("no layer is traced: set Trace for some in the configuration")
         dtype = (prediction[0] if isinstance(prediction, list) else prediction).dtype
-        return prediction, {name: array.astype(dtype, copy=False) for name, array in traces.items()}
+        ports = {port.name for port in self.emulator.inputs}  # which hls4ml does not trace
+        kept = {name: array for name, array in traces.items() if name not in ports}
+        return prediction, {name: array.astype(dtype, copy=False) for name, array in kept.items()}
 
     def build(self, **steps: Any) -> dict[str, Any]:
         """Runs the vendor's tool, and returns its reports."""
