@@ -64,6 +64,8 @@ static tj_graph *irregular_shapes(fixture *f)
     tj_value *y = tj_mul(b, tj_sub(b, x, middle), ends);
     store_new(b, tj_pad_axis(b, tj_transpose(b, y, SHAPE(2, 0, 1)), 1, N(1), N(2), -3));
     store_new(b, tj_reduce(b, TJ_MIN, y, 7));
+    store_new(b, tj_read_padded(b, tj_constant_from(b, F32, SHAPE(2), (double[]){5, 5}), SHAPE(1),
+                                SHAPE(2), 9));
     store_new(b, tj_add(b, x, tj_constant_from(b, F32, SHAPE(7), (double[]){1, 2, 3, 4, 5, 6, 7})));
     return finish(b);
 }

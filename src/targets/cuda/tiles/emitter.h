@@ -71,6 +71,7 @@ typedef struct {
     tj_table registers, memories, products; /* by value, by value, and by name */
     TJ_VEC(tj_memory *) globals, shared;
     tj_hazards hazards;
+    tj_table loop_hazards;
     TJ_VEC(tj_binding) bindings; /* in scope */
     bool *is_bound,
         *is_parameter; /* by symbol: anywhere in the program, and used but never bound */

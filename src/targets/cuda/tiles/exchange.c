@@ -44,6 +44,16 @@ static tj_registers broadcast(tj_tile_emitter *e, const tj_node *node, tj_foldin
     return out;
 }
 
+static tj_registers repeat(tj_tile_emitter *e, const tj_node *node, tj_layout layout)
+{
+    tj_registers x = tj_renamed(e, node->in[0], (tj_layout){TJ_SPLAT});
+    if (layout.kind == TJ_SPLAT)
+        return x;
+    tj_registers out = tj_declare(e, x.elem, tj_tile_size(node->out), layout, TJ_COMPUTED);
+    tj_assign(e, out, x);
+    return out;
+}
+
 void tj_emit_read(tj_tile_emitter *e, const tj_node *node)
 {
     const tj_value *x = node->in[0];
@@ -56,13 +66,10 @@ void tj_emit_read(tj_tile_emitter *e, const tj_node *node)
     tj_registers out;
     if (tj_exchanges(node))
         out = tj_emit_load(e, publish(e, x, from, to), tj_shape(node->out), to, place);
-    else if (from.kind == TJ_SPLAT && to.kind == TJ_SPLAT)
-        out = tj_renamed(e, x, to);
+    else if (from.kind == TJ_SPLAT && tj_is_plain_read(node))
+        out = repeat(e, node, to);
     else if (tj_outermost(x)->blob)
         out = tj_emit_load(e, tj_memory_of(e, x), tj_shape(node->out), to, place);
-    else if (from.kind == TJ_SPLAT)
-        tj_assign(e, out = tj_declare(e, x->type.elem, tj_tile_size(node->out), to, TJ_COMPUTED),
-                  tj_operand(e, x, to));
     else
         out = folding.kind == TJ_SAME_ORDER ? tj_renamed(e, x, to) : broadcast(e, node, folding);
     tj_define(e, node->out, out);

@@ -162,9 +162,8 @@ static void folding(rules *r, const decision *d)
 {
     tj_node *node = d->node;
     bool reduces = node->op == &tj_op_reduce;
-    bool only_moves =
-        !reduces && node->input_count == 1 && !tj_attr_int(tj_read_of(node), "padded");
-    tj_site *site = site_of_result(r, d, 0, only_moves && has_only_splats(r, node));
+
+    tj_site *site = site_of_result(r, d, 0, tj_is_plain_read(node) && has_only_splats(r, node));
     makes(r, site, node->out);
     for (int i = 1; i < node->input_count; i++)
         uses(r, site, node, i);

@@ -79,6 +79,11 @@ static tj_expr position_over(const tj_dims *shape, const tj_dims *index, int beg
     return tj_flatten(shape->at[0]->pool, &sizes, &part);
 }
 
+bool tj_is_plain_read(const tj_node *node)
+{
+    return tj_is_view(node) && !tj_attr_int(tj_read_of(node), "padded");
+}
+
 tj_folding tj_folding_of(const tj_node *node)
 {
     bool reduces = node->op == &tj_op_reduce;
@@ -86,7 +91,7 @@ tj_folding tj_folding_of(const tj_node *node)
                    *narrow = reduces ? node->out : node->in[0];
     const tj_dims *shape = tj_shape(wide);
     tj_folding folding = {TJ_IRREGULAR, .wide = wide};
-    if (node->input_count > 1 || (!reduces && tj_attr_int(tj_read_of(node), "padded")))
+    if (!reduces && !tj_is_plain_read(node))
         return folding;
     tj_dims index = tj_axes_over(wide->exprs, shape, 0);
     tj_dims source = reduces ? tj_broadcast_index(narrow, &index) : tj_source_index(node, &index);
@@ -298,7 +303,7 @@ bool tj_exchanges(const tj_node *node)
     if (tj_outermost(node->in[0])->blob)
         return false;
     if (from.kind == TJ_SPLAT)
-        return node->input_count > 1 || tj_attr_int(tj_read_of(node), "padded");
+        return !tj_is_plain_read(node);
     return !tj_same_layout(tj_narrow_layout(to, folding, threads), from);
 }
 

@@ -60,6 +60,8 @@ typedef struct {
     const tj_value *wide;
 } tj_folding;
 
+/* Whether a read has neither positions nor padding, and so keeps a splat uniform. */
+bool tj_is_plain_read(const tj_node *node);
 tj_folding tj_folding_of(const tj_node *reduce_or_read);
 /* The layout of one side that needs no exchange with this layout of the other, if there is one. */
 tj_layout tj_narrow_layout(tj_layout wide, tj_folding folding, int threads);

@@ -85,22 +85,25 @@ static void emit_loop(tj_tile_emitter *e, const tj_node *node)
                                      && tj_holds(node, &tj_op_wgmma);
         tj_define(e, &node->out[i], carried[i]);
     }
-    tj_hazards at_start = copy_of(e, &e->hazards);
+    /* Kept for when an outer loop is written again, or time would double with each level. */
+    void **slot = tj_table_slot(e->arena, &e->loop_hazards, &node, sizeof(tj_node *));
+    tj_hazards *at_start = *slot ? *slot : (*slot = TJ_NEW(e->arena, tj_hazards, 1));
+    tj_merge_hazards(e->arena, at_start, &e->hazards);
     size_t start = e->code.length;
     e->loops++;
     do {
         e->code.length = start;
-        e->hazards = copy_of(e, &at_start);
+        e->hazards = copy_of(e, at_start);
         e->node = node;
         open_loop(e, node, carried);
         emit_graph(e, node->regions[0]);
         assign_results(e, node, node->regions[0], carried);
         e->counters -= node->op->atom == TJ_ATOM_SCAN;
         tj_close_block(e);
-    } while (tj_merge_hazards(e->arena, &at_start, &e->hazards) && !e->status);
+    } while (tj_merge_hazards(e->arena, at_start, &e->hazards) && !e->status);
     e->loops--;
     if (node->op->atom != TJ_ATOM_SCAN || tj_resolve(e, tj_attr_expr(node, "steps"))->low < 1)
-        e->hazards = at_start;
+        e->hazards = copy_of(e, at_start);
 }
 
 static void emit_branches(tj_tile_emitter *e, const tj_node *node)
