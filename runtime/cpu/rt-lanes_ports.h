@@ -4,8 +4,11 @@
 
 #include "rt-convert.h"
 #include "rt-lanes.h"
+#include "rt-vector.h"
 
 enum { RT_PORT_BLOCK = 16 }; /* the elements of one sample that are moved together */
+
+typedef double rt_doubles __attribute__((vector_size(8 * RT_LANES), aligned(8), may_alias));
 
 RT_INLINE int rt_port_type(const rt_tile *t, const rt_step *s)
 {
@@ -39,6 +42,31 @@ RT_INLINE void rt_load_floats(const rt_tile *t, const rt_step *s, int type)
     }
 }
 
+/* Squares of floats are turned in registers, while the next tile's are fetched. */
+static inline void rt_load_whole_tile(const rt_tile *t, const rt_step *s)
+{
+    const int64_t count = s->count;
+    const float *x = (const float *)t->inputs[s->port] + t->first * count;
+    double *y = (double *)(t->memory + s->result);
+    for (int64_t begin = 0; begin < count; begin += RT_LANES) {
+        const int64_t size = rt_min(RT_LANES, count - begin);
+        for (int64_t first = 0; first < RT_TILE; first += RT_LANES) {
+            vf square[RT_LANES];
+            RT_UNROLL
+            for (int l = 0; l < RT_LANES; l++) {
+                const float *from = x + (first + l) * count + begin;
+                __builtin_prefetch((const void *)((uintptr_t)from + RT_TILE * count * sizeof *x), 0,
+                                   2);
+                square[l] = v_load(from, size);
+            }
+            v_transpose(square);
+            for (int64_t i = 0; i < size; i++)
+                *(rt_doubles *)(y + (begin + i) * RT_TILE + first) =
+                    __builtin_convertvector(square[i], rt_doubles);
+        }
+    }
+}
+
 static inline void rt_load_integers(const rt_tile *t, const rt_step *s)
 {
     const int bytes = rt_integer_bytes(s->source), spare = 64 - 8 * bytes;
@@ -59,7 +87,9 @@ static inline void rt_load_integers(const rt_tile *t, const rt_step *s)
 static __attribute__((noinline)) void rt_load_port(const rt_tile *t, const rt_step *s)
 {
     const int type = rt_port_type(t, s);
-    if (type == RT_F32)
+    if (type == RT_F32 && t->samples == RT_TILE)
+        rt_load_whole_tile(t, s);
+    else if (type == RT_F32)
         rt_load_floats(t, s, RT_F32);
     else if (type == RT_F64)
         rt_load_floats(t, s, RT_F64);

@@ -174,8 +174,8 @@ static inline void RT_OWN(rt_lookup)(rt_tile *t, const rt_step *s)
     const RT_INT *entries = rt_data(t, s->data);
     for (RT_INT *y = RT_ROW(s->result); a < end; y += RT_TILE) {
         const int32_t *x = (const int32_t *)(t->memory + *a++);
-        RT_EACH_LANE(l)
-            y[l] = entries[x[l]];
+        RT_UNROLL /* single loads beat a gather */
+            for (int l = 0; l < RT_TILE; l++) y[l] = entries[x[l]];
     }
 }
 

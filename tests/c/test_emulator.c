@@ -131,6 +131,21 @@ static tj_value *any_dense(maker *m, tj_value *x)
     return dense(m, x, pick(m->f, 1, 14));
 }
 
+/* Many terms, and an accumulator that drops no bit of them. */
+static tj_value *exact_dense(maker *m, tj_value *x)
+{
+    tj_value *parts[] = {x, tj_flip(m->b, x, HEIGHT), tj_flip(m->b, x, WIDTH), x};
+    x = tj_concat(m->b, parts, TJ_COUNT(parts), CHANNELS);
+    int widest = m->widest;
+    m->widest = (int)tj_min(widest, 16);
+    tj_value *w = weights(m, TJ_NUMBERS(m->b->exprs, size_of(x, CHANNELS), 5));
+    m->widest = widest;
+    int fraction = tj_fraction_bits(x->type.elem) + tj_fraction_bits(w->type.elem);
+    tj_value *bias = weights(m, TJ_NUMBERS(m->b->exprs, 5));
+    return TJ_APPLY(m->b, &tj_op_fixed_dense, TJ_IN(x, w, bias),
+                    TJ_WITH(TJ_TYPE("accum", fixed_type(100, fraction + 2, false))));
+}
+
 static tj_value *conv(maker *m, tj_value *x)
 {
     tj_exprs *pool = m->b->exprs;
@@ -239,7 +254,8 @@ static tj_value *recur(maker *m, tj_value *x)
 static tj_graph *random_graph(maker *m, int chains)
 {
     static tj_value *(*const layers[])(maker *, tj_value *) = {
-        any_dense, any_dense, conv, conv, pool, centre, merge, merge, join, look_up, square, recur};
+        any_dense, any_dense, exact_dense, conv,    conv,   pool, centre,
+        merge,     merge,     join,        look_up, square, recur};
     static const int widths[] = {8, 12, 16, 16, 20, 32, 66};
     tj_builder b = tj_builder_for(tj_graph_new(m->f->module));
     m->b = &b;
@@ -414,6 +430,26 @@ static void runs_give_counts_traces_and_reasons(void **state)
     assert_refused(run_scaler(model, &(exchange){.i = 3}), "\"table\": an index is out of range");
 }
 
+static void floats_give_what_doubles_give(void **state)
+{
+    fixture *f = *state;
+    enum { COUNT = 70, SIZE = 21 };
+    const tj_graph *graph = parse(f, "%x = input : f32[21]\n"
+                                     "%0 = cast %x {to = fixed<12,2,half_even,saturate>}\n"
+                                     "%1 = cast %0 {to = f32}\n"
+                                     "output %1");
+    trijet_model *model = compile_emulator(f, tj_graph_text(graph), "native");
+    float x[COUNT * SIZE], y[COUNT * SIZE];
+    double doubles[COUNT * SIZE];
+    for (int i = 0; i < COUNT * SIZE; i++)
+        doubles[i] = x[i] = (float)uniform(f, -3, 3);
+    assert_done(trijet_run(model, &(trijet_array){TRIJET_F32, 2, {COUNT, SIZE}, x},
+                           &(trijet_array){TRIJET_F32, 2, {COUNT, SIZE}, y}));
+    const double *wanted = *interpret_samples(f, &(samples){graph, COUNT, doubles});
+    for (int i = 0; i < COUNT * SIZE; i++)
+        assert_true(y[i] == wanted[i]);
+}
+
 static void any_batch_runs_on_threads(void **state)
 {
     fixture *f = *state;
@@ -466,8 +502,9 @@ static void a_saved_emulator_stands_alone(void **state)
         "the emulator on " cpu, the_emulator_agrees_with_the_interpreter, set_up, tear_down, cpu \
     }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    cmocka_set_test_filter(count > 1 ? arguments[1] : "*");
     const struct CMUnitTest tests[] = {
         TEST(the_evaluator_agrees_with_the_interpreter),
         TEST(the_evaluator_runs_floats),
@@ -475,6 +512,7 @@ int main(void)
         ON_CPU("avx2"),
         ON_CPU("generic"),
         TEST(runs_give_counts_traces_and_reasons),
+        TEST(floats_give_what_doubles_give),
         TEST(any_batch_runs_on_threads),
         TEST(a_saved_emulator_stands_alone),
     };

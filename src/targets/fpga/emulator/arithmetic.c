@@ -43,6 +43,15 @@ static rt_step step_on(tj_lanes x, int op, int kind, tj_alarm alarm)
                      .fault = alarm.fault};
 }
 
+/* Whether the result has the integers of operand x, whatever the other, y, holds. */
+static bool leaves(int op, range x, range y)
+{
+    return op == RT_MUL   ? y.low == 1 && y.high == 1
+           : op == RT_ADD ? y.low == 0 && y.high == 0
+           : op == RT_MIN ? x.high <= y.low
+                          : op == RT_MAX && x.low >= y.high;
+}
+
 tj_lanes tj_lanes_map(tj_lowering *l, int op, const tj_lanes *operands)
 {
     tj_lanes in[3] = {operands[0], operands[1]};
@@ -51,6 +60,10 @@ tj_lanes tj_lanes_map(tj_lowering *l, int op, const tj_lanes *operands)
                       op == RT_MUL ? in[1].fraction : common};
     const range a = range_at(in[0], at[0]), b = range_at(in[1], at[1]), own = range_of(op, a, b);
     int fraction = op == RT_MUL ? at[0] + at[1] : op >= RT_EQUAL && op < RT_SELECT ? 0 : common;
+    if (leaves(op, a, b) || leaves(op, b, a)) {
+        tj_lanes x = in[!leaves(op, a, b)];
+        return tj_with_range(x, op == RT_MUL ? fraction : x.fraction, x.low, x.high);
+    }
     tj_lanes y = tj_with_range(in[0], fraction, own.low, own.high);
     const range all = hull(hull(a, b), (range){y.low, y.high});
     rt_step step = step_on(y, op, tj_kind_holding(all.low, all.high), TJ_NO_ALARM);

@@ -229,3 +229,29 @@ tj_lanes tj_lanes_pick(tj_lowering *l, tj_lanes x, const int32_t *positions, int
     x.count = count;
     return x;
 }
+
+tj_lanes tj_lanes_distinct(tj_lowering *l, tj_lanes x, int32_t **positions)
+{
+    tj_table known = {0}; /* by step: for each of its rows, 1 + its place among the distinct ones */
+    tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
+    int32_t *places = NULL, count = 0;
+    *positions = TJ_NEW(l->arena, int32_t, x.count);
+    for (int64_t i = 0; i < x.count; i++) {
+        const tj_row row = x.rows[i];
+        if (!i || row.step != x.rows[i - 1].step) {
+            int32_t **slot =
+                (int32_t **)tj_table_slot(l->arena, &known, &row.step, sizeof row.step);
+            size_t size = row.step == TJ_CONSTANT_ROW ? l->constants.length / sizeof(int64_t)
+                                                      : (size_t)l->drafts.at[row.step].step.count;
+            places = *slot = *slot ? *slot : TJ_NEW(l->arena, int32_t, size);
+        }
+        if (!places[row.index]) {
+            rows[count++] = row;
+            places[row.index] = count;
+        }
+        (*positions)[i] = places[row.index] - 1;
+    }
+    x.rows = rows;
+    x.count = count;
+    return x;
+}

@@ -61,6 +61,8 @@ tj_lanes tj_lanes_of_number(tj_lowering *l, tj_elem type, double value, int64_t 
 tj_lanes tj_lanes_as(tj_lowering *l, tj_lanes x, int kind, int fraction);
 tj_lanes tj_lanes_join(tj_lowering *l, const tj_lanes *parts, int count);
 tj_lanes tj_lanes_pick(tj_lowering *l, tj_lanes x, const int32_t *positions, int64_t count);
+/* Each row once. Picking `*positions` from that gives x again. */
+tj_lanes tj_lanes_distinct(tj_lowering *l, tj_lanes x, int32_t **positions);
 
 static inline bool tj_is_zero(tj_lanes x)
 {

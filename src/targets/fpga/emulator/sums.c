@@ -156,6 +156,12 @@ static bool wraps(tj_elem accum)
     return accum.overflow == TJ_WRAP && !accum.saturation_bits;
 }
 
+static tj_elem unbounded(int fraction, int rounding)
+{
+    return (tj_elem){TJ_FIXED, TJ_MAX_FIXED_WIDTH, (int16_t)(TJ_MAX_FIXED_WIDTH - fraction),
+                     .rounding = (uint8_t)rounding};
+}
+
 /* A wrapping sum starts from all the bits of its bias, so that its total shows any overflow. */
 static tj_lanes start_of(tj_lowering *l, const tj_sum *sum)
 {
@@ -165,10 +171,8 @@ static tj_lanes start_of(tj_lowering *l, const tj_sum *sum)
         return tj_elem_equal(sum->bias_type, sum->accum)
                    ? *sum->bias
                    : tj_lanes_cast(l, *sum->bias, sum->accum, sum->alarm);
-    tj_elem unbounded = {TJ_FIXED, TJ_MAX_FIXED_WIDTH,
-                         (int16_t)(TJ_MAX_FIXED_WIDTH - tj_fraction_bits(sum->accum)),
-                         .rounding = sum->accum.rounding};
-    return tj_lanes_cast(l, *sum->bias, unbounded, TJ_NO_ALARM);
+    return tj_lanes_cast(l, *sum->bias,
+                         unbounded(tj_fraction_bits(sum->accum), sum->accum.rounding), TJ_NO_ALARM);
 }
 
 /* Bounds on every sum of some of a column's terms, each times 2^shift and rounded. */
@@ -197,29 +201,86 @@ static int free_op(const tj_sum *sum, const rt_step *step)
                : RT_SUM;
 }
 
-static tj_lanes emit_sum(tj_lowering *l, const tj_sum *sum, rt_step step, tj_lanes start,
-                         int fraction)
+static tj_lanes cycled(tj_lowering *l, tj_lanes x, int count)
 {
-    int32_t *repeats = TJ_NEW(l->arena, int32_t, step.count);
-    for (int i = 0, own = 0; i < step.count; i++, own = own + 1 < start.count ? own + 1 : 0)
-        repeats[i] = own;
-    const tj_lanes in[] = {
-        tj_lanes_as(l, sum->terms, step.kind, sum->terms.fraction),
-        tj_lanes_pick(l, tj_lanes_as(l, start, step.kind, fraction), repeats, step.count)};
+    int32_t *positions = TJ_NEW(l->arena, int32_t, count);
+    for (int i = 0, own = 0; i < count; i++, own = own + 1 < x.count ? own + 1 : 0)
+        positions[i] = own;
+    return tj_lanes_pick(l, x, positions, count);
+}
+
+/* The step has the result's fraction bits. */
+static tj_lanes emit_sum(tj_lowering *l, const tj_sum *sum, rt_step step, tj_lanes start)
+{
+    const tj_lanes in[] = {tj_lanes_as(l, sum->terms, step.kind, sum->terms.fraction),
+                           cycled(l, tj_lanes_as(l, start, step.kind, step.fraction), step.count)};
     step.data = pack(l, sum, step.op, step.kind);
-    step.fraction = (int16_t)fraction;
     return tj_emit(l, step, in, TJ_COUNT(in));
+}
+
+/* How many bits of each term go into one sum of pairs; 0 if that would not pay. */
+static int piece_bits(const tj_sum *sum)
+{
+    enum { FEWEST_TERMS = 16, MOST_PIECES = 4 };
+    const tj_weights *w = sum->weights;
+    double size = 1;
+    for (int64_t i = 0; i < w->groups * w->columns; i++)
+        size = fmax(size, w->positive[i] - w->negative[i]);
+    int bits = (int)tj_min(30 - ilogb(size), 15);
+    return w->largest <= INT16_MAX && w->terms >= FEWEST_TERMS && w->columns >= RT_NARROW_BLOCK
+                   && fmax(-sum->terms.low, sum->terms.high) < ldexp(1, MOST_PIECES * bits)
+               ? bits
+               : 0;
+}
+
+/* Exact products are linear, so long terms can be summed a few bits at a time, in 32 bits. */
+static tj_lanes sum_in_pieces(tj_lowering *l, const tj_sum *sum, tj_lanes start, int bits)
+{
+    int32_t *positions;
+    tj_sum part = *sum;
+    rt_step step = step_of(sum);
+    step.op = RT_SUM_PAIRS;
+    tj_lanes rest = tj_lanes_distinct(l, sum->terms, &positions),
+             total = cycled(l, start, step.count);
+    for (bool is_last = false; !is_last;) {
+        const tj_elem lowest = {TJ_FIXED, (uint8_t)bits, (int16_t)(bits - rest.fraction), true};
+        is_last = rest.low >= -ldexp(1, bits) && rest.high < ldexp(1, bits);
+        tj_lanes piece = is_last ? rest : tj_lanes_cast(l, rest, lowest, TJ_NO_ALARM);
+        part.terms = tj_lanes_pick(l, piece, positions, sum->terms.count);
+        const tj_lanes range = range_of_terms(&part, 0);
+        tj_lanes sums = emit_sum(l, &part, step, tj_lanes_of_number(l, lowest, 0, 1));
+        sums = tj_with_range(sums, piece.fraction + sum->weights->fraction, range.low, range.high);
+        total = tj_lanes_map(l, RT_ADD, (tj_lanes[]){total, sums});
+        rest = tj_lanes_cast(l, rest, unbounded(rest.fraction - bits, TJ_ROUND_DOWN), TJ_NO_ALARM);
+    }
+    return total;
+}
+
+/* `size` bounds every product. */
+static tj_lanes sum_in_order(tj_lowering *l, const tj_sum *sum, rt_step step, tj_lanes start,
+                             double size)
+{
+    const tj_elem accum = sum->accum;
+    size = fmax(ldexp(size, step.shifts[0]), ldexp(2, accum.width - !accum.is_unsigned));
+    step.kind = (uint8_t)(accum.overflow == TJ_WRAP_SIGN_MAGNITUDE
+                              ? RT_WIDE
+                              : tj_kind_holding(0, size * (1 + 0x1p-24)));
+    step.op = accum.overflow == TJ_SATURATE || accum.overflow == TJ_SATURATE_SYMMETRIC
+                  ? RT_SUM_CLAMPING
+                  : RT_SUM_IN_ORDER;
+    step.watch = sum->alarm.watch;
+    return tj_with_type_range(emit_sum(l, sum, step, start), accum);
 }
 
 static tj_lanes sum_fixed(tj_lowering *l, const tj_sum *sum)
 {
     const tj_lanes x = sum->terms, start = start_of(l, sum);
+    const tj_weights *w = sum->weights;
     int own = tj_fraction_bits(sum->accum);
-    int products =
-        tj_is_zero(x) || !sum->weights->largest ? own : x.fraction + sum->weights->fraction;
-    bool is_free = wraps(sum->accum);
-    int fraction = is_free ? (int)tj_max(tj_min(products, own), start.fraction) : own;
+    int products = tj_is_zero(x) || !w->largest ? own : x.fraction + w->fraction;
+    int fraction = wraps(sum->accum) ? (int)tj_max(tj_min(products, own), start.fraction) : own;
     rt_step step = step_of(sum);
+    step.fraction = (int16_t)fraction;
     step.dropped = (int16_t)tj_max(products - own, 0);
     step.shifts[0] = (int16_t)tj_max(fraction - products, 0);
 
@@ -227,30 +288,23 @@ static tj_lanes sum_fixed(tj_lowering *l, const tj_sum *sum)
     const tj_lanes total =
         tj_with_range(x, fraction, terms.low + ldexp(start.low, fraction - start.fraction),
                       terms.high + ldexp(start.high, fraction - start.fraction));
-    double product = fmax(fmax(-x.low, x.high), 1) * fmax(sum->weights->largest, 1)
-                     + ldexp(1, (int)tj_max(step.dropped, step.shifts[0]));
-    double size = fmax(fmax(product, fmax(-terms.low, terms.high)), fmax(-total.low, total.high));
+    double product = fmax(fmax(-x.low, x.high), 1) * fmax(w->largest, 1) + ldexp(1, step.dropped);
     /* A sum that cannot overflow has no order, unless what it meets on the way is wanted. */
-    is_free |= tj_type_holds(sum->accum, total.low, total.high)
-               && tj_type_holds(sum->accum, terms.low, terms.high)
-               && !(l->is_for_this_process && sum->alarm.watch >= 0);
-    if (is_free) {
-        step.kind = (uint8_t)tj_kind_holding(0, size * (1 + 0x1p-24));
-        step.op = (uint8_t)free_op(sum, &step);
-        tj_lanes y = emit_sum(l, sum, step, start, fraction);
-        return tj_lanes_cast(l, tj_with_range(y, fraction, total.low, total.high), sum->accum,
-                             sum->alarm);
-    }
-    size =
-        fmax(ldexp(product, step.shifts[0]), ldexp(2, sum->accum.width - !sum->accum.is_unsigned));
-    step.kind = (uint8_t)(sum->accum.overflow == TJ_WRAP_SIGN_MAGNITUDE
-                              ? RT_WIDE
-                              : tj_kind_holding(0, size * (1 + 0x1p-24)));
-    step.op = sum->accum.overflow == TJ_SATURATE || sum->accum.overflow == TJ_SATURATE_SYMMETRIC
-                  ? RT_SUM_CLAMPING
-                  : RT_SUM_IN_ORDER;
-    step.watch = sum->alarm.watch;
-    return tj_with_type_range(emit_sum(l, sum, step, start, fraction), sum->accum);
+    bool is_safe = tj_type_holds(sum->accum, total.low, total.high)
+                   && tj_type_holds(sum->accum, terms.low, terms.high)
+                   && !(l->is_for_this_process && sum->alarm.watch >= 0);
+    if (!wraps(sum->accum) && !is_safe)
+        return sum_in_order(l, sum, step, start, product);
+
+    double size = fmax(fmax(-terms.low, terms.high), fmax(-total.low, total.high));
+    step.kind = (uint8_t)tj_kind_holding(
+        0, fmax(fmax(size, ldexp(1, step.shifts[0])), product * (1 + 0x1p-24)));
+    step.op = (uint8_t)free_op(sum, &step);
+    tj_lanes y =
+        step.kind != RT_INT32 && !step.dropped && piece_bits(sum)
+            ? sum_in_pieces(l, sum, start, piece_bits(sum))
+            : tj_with_range(emit_sum(l, sum, step, start), fraction, total.low, total.high);
+    return tj_lanes_cast(l, y, sum->accum, sum->alarm);
 }
 
 tj_lanes tj_lanes_sum(tj_lowering *l, const tj_sum *sum)
