@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,7 +66,11 @@ class Model(_core.Model):
 
     def simulate(self, feeds: Mapping[str, Any]) -> list[NDArray[Any]]:
         """As `run`, but through the written C++ or Verilog, which the first call builds."""
-        return self._simulate(dict(feeds), b"")
+        return self._simulate_in(b"", feeds)
+
+    def _simulate_in(self, folder: bytes, feeds: Mapping[str, Any]) -> list[NDArray[Any]]:
+        os.environ.setdefault("TRIJET_PYTHON", sys.executable)  # its hls4ml may have the headers
+        return self._simulate(dict(feeds), folder)
 
     def trace(self, feeds: Mapping[str, Any]) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
         """The outputs, and the result of each layer that was configured with Trace."""

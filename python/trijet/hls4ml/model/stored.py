@@ -108,7 +108,7 @@ class LinkedProject:
 
     def predict(self, x: Any) -> Any:
         feeds = as_feeds(self._model, x)
-        return as_prediction(self._model._simulate(feeds, encoded_path(self._folder)), x)
+        return as_prediction(self._model._simulate_in(encoded_path(self._folder), feeds), x)
 
     def build(self, **steps: Any) -> dict[str, Any]:
         return build_project(self._folder, steps)

@@ -10,10 +10,10 @@
 
 enum { QUOTED_LOG = 1000, STACK_BYTES = 1 << 30 };
 
-char *tj_hls_read_text(tj_arena *arena, const char *path)
+const char *tj_hls_read_text(tj_arena *arena, const char *path)
 {
-    tj_bytes bytes;
-    return tj_read_file(arena, path, &bytes) ? NULL : tj_copy(arena, bytes.data, bytes.size);
+    const char *text;
+    return tj_read_text(arena, path, &text) ? NULL : text;
 }
 
 static const char *variable_in(tj_arena *arena, const char *script, const char *name)
@@ -41,15 +41,6 @@ tj_status tj_hls_open_folder(tj_arena *arena, const char *path, tj_hls_folder *f
     return tj_fail(arena, "the project in %s is not for Vivado, Vitis or Catapult", path);
 }
 
-static tj_status run(tj_arena *arena, const char *folder, const char *const *words)
-{
-    tj_strings command = {0};
-    do
-        TJ_PUSH(arena, command, *words);
-    while (*words++);
-    return tj_run_commands(arena, folder, &command, 1, NULL, "");
-}
-
 tj_status tj_hls_load(tj_arena *arena, const char *folder, tj_hls_library *library)
 {
     tj_hls_folder project;
@@ -59,7 +50,7 @@ tj_status tj_hls_load(tj_arena *arena, const char *folder, tj_hls_library *libra
     char *absolute = realpath(scratch, NULL);
     tj_library built = {.path = tj_path(arena, absolute ? absolute : scratch, "design.so")};
     free(absolute);
-    TJ_TRY_IN(run(arena, folder, TJ_NAMES("/bin/sh", "./build_lib.sh", built.path)),
+    TJ_TRY_IN(tj_run_command(arena, folder, TJ_NAMES("/bin/sh", "./build_lib.sh", built.path)),
               "running %s/build_lib.sh", folder);
     TJ_TRY(tj_read_file(arena, built.path, &built.contents));
     void *description;
@@ -140,9 +131,9 @@ tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_hls_steps steps)
         steps.vsynth));
     TJ_TRY(tj_replace_file(arena, tj_path(arena, folder, "build_opt.tcl"), &options, 1));
     /* The shell only redirects: the command reaches it as arguments, never as script. */
-    if (!run(arena, folder,
-             TJ_NAMES("/bin/sh", "-c", "exec \"$@\" >build.log 2>&1", "sh", program, tool[1],
-                      tool[2], tool[3], tool[4], tool[5])))
+    if (!tj_run_command(arena, folder,
+                        TJ_NAMES("/bin/sh", "-c", "exec \"$@\" >build.log 2>&1", "sh", program,
+                                 tool[1], tool[2], tool[3], tool[4], tool[5])))
         return TJ_OK;
     const char *log = tj_path(arena, folder, "build.log");
     return tj_fail(arena, "%s failed; %s ends:\n%s", tool[0], log, end_of_log(arena, log));

@@ -12,6 +12,6 @@ typedef struct {
 
 tj_status tj_hls_open_folder(tj_arena *arena, const char *path, tj_hls_folder *folder);
 /* A file's text; null if it cannot be read. */
-char *tj_hls_read_text(tj_arena *arena, const char *path);
+const char *tj_hls_read_text(tj_arena *arena, const char *path);
 
 #endif
