@@ -12,14 +12,14 @@
 /* An axis of an input. */
 typedef struct {
     int input, axis;
-} tj_place;
+} tj_input_axis;
 
 /* A model's inputs and outputs, as its manifest gives them. */
 typedef struct {
     int input_count, output_count, symbol_count;
     trijet_port *inputs, *outputs;
     int (*symbol_at)[TRIJET_MAX_RANK]; /* by input and axis, where its size is not fixed */
-    tj_place *first_uses;              /* by symbol; the input is -1 if none has it */
+    tj_input_axis *first_uses;         /* by symbol; the input is -1 if none has it */
     bool *is_late;                     /* by output: a run finds one of its sizes */
     bool outputs_vary, has_late_outputs;
 } tj_signature;

@@ -124,7 +124,7 @@ static trijet_error *bind_inputs(const trijet_model *model, const trijet_array *
             if (!name)
                 continue;
             int symbol = s->symbol_at[i][axis];
-            tj_place first = s->first_uses[symbol];
+            tj_input_axis first = s->first_uses[symbol];
             sizes[symbol] = inputs[first.input].dims[first.axis];
             if (size != sizes[symbol])
                 return refuse((mismatch){"input", port, array, name, s->inputs[first.input].name,

@@ -93,7 +93,7 @@ static tj_status place_symbols(tj_arena *arena, const json_t *symbols, tj_signat
     tj_table uses = {0};
     s->symbol_count = (int)json_array_size(symbols);
     s->symbol_at = tj_alloc(arena, (size_t)s->input_count * sizeof *s->symbol_at);
-    s->first_uses = TJ_NEW(arena, tj_place, s->symbol_count);
+    s->first_uses = TJ_NEW(arena, tj_input_axis, s->symbol_count);
     for (int i = 0; i < s->symbol_count; i++) {
         const char *name = json_string_value(json_array_get(symbols, (size_t)i));
         s->first_uses[i].input = -1;
@@ -105,12 +105,12 @@ static tj_status place_symbols(tj_arena *arena, const json_t *symbols, tj_signat
             const char *name = s->inputs[i].dim_names[axis];
             if (!name)
                 continue;
-            tj_place *use = tj_table_get(&uses, name, strlen(name));
+            tj_input_axis *use = tj_table_get(&uses, name, strlen(name));
             if (!use)
                 return tj_fail(arena, "the manifest's \"symbols\" lack \"%s\"", name);
             s->symbol_at[i][axis] = (int)(use - s->first_uses);
             if (use->input < 0)
-                *use = (tj_place){i, axis};
+                *use = (tj_input_axis){i, axis};
         }
     }
     return TJ_OK;

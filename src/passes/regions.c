@@ -4,9 +4,9 @@
 /* The operands from here on reach the regions unchanged, as their last inputs. */
 static int first_invariant(const tj_node *node)
 {
-    return node->op == &tj_op_if     ? 1
-           : node->op == &tj_op_call ? 0
-                                     : (int)tj_attr_int(node, "carried");
+    return node->op->atom == TJ_ATOM_IF     ? 1
+           : node->op->atom == TJ_ATOM_CALL ? 0
+                                            : (int)tj_attr_int(node, "carried");
 }
 
 static bool is_known(const tj_value *value)
@@ -60,7 +60,8 @@ static tj_status transform(tj_builder *b, tj_node *node)
     tj_apply_all(b, node->op,
                  (tj_args){operands.at, operands.count, node->attrs, node->op->attr_count, regions},
                  results, node->output_count);
-    for (int i = 0; i < node->notes.count && !b->status && tj_is(results[0], node->op); i++)
+    bool remains = node->output_count && !b->status && tj_is(results[0], node->op);
+    for (int i = 0; remains && i < node->notes.count; i++)
         tj_annotate(results[0]->node, node->notes.at[i]);
     return tj_replace_all(b, node, results);
 }

@@ -187,6 +187,7 @@ static void every_form_of_product_is_right(void **state)
     build_trials(&rig);
     for (int i = 0; i < rig.trials.count; i++)
         assert_string_equal(check_trial(&rig, i, 1e-5), "");
+    build_for_gpu(&rig, "sm_90a");
 }
 
 static void whole_kernels_are_right(void **state)
@@ -203,6 +204,7 @@ static void whole_kernels_are_right(void **state)
     assert_int_equal(large->relayouts, 1);
     /* The relayout takes the place of the stages; six barriers follow them. */
     assert_int_equal(large->shared_bytes, 3 * (128 + 256) * 64 * 2 + 32 + 24);
+    add_trial(&rig, "least product with spare registers", pipelined_product(f, 2, 192, "wgmma"), 1);
     assert_int_equal(add_trial(&rig, "attention", attention(f), 150)->kernel.relayouts, 0);
     assert_int_equal(add_trial(&rig, "dense chain", dense_chain(f), 0)->kernel.relayouts, 0);
     build_trials(&rig);
@@ -211,6 +213,7 @@ static void whole_kernels_are_right(void **state)
         assert_string_equal(check_trial(&rig, i, 0x1p-10), "");
         assert_true(rig.trials.at[i]->kernel.needs_hopper);
     }
+    build_for_gpu(&rig, "sm_90a");
 }
 
 int main(void)

@@ -193,6 +193,7 @@ static void kernels_match_the_interpreter(void **state)
     tj_blob *counters = add_trial(&rig, "split sum", split_sum(f), 0)->inputs[0].blob;
     memset(counters->data, 0, counters->size);
     check_all(&rig, 1e-5);
+    build_for_gpu(&rig, "sm_80");
 }
 
 /* Each function that takes the type, a cast to each other type, and each reduction. */
@@ -229,6 +230,7 @@ static void every_type_has_every_function(void **state)
         [TJ_F32] = 1e-6, [TJ_F64] = 1e-14, [TJ_F16] = 0x1p-10, [TJ_BF16] = 0x1p-7};
     for (int kind = 0; kind < TJ_FIXED; kind++)
         assert_string_equal(check_trial(&rig, kind, tolerances[kind]), "");
+    build_for_gpu(&rig, "sm_90a");
 }
 
 int main(void)

@@ -6,6 +6,8 @@
 #include "codegen/cc.h"
 #include "codegen/library.h"
 #include "cuda/rt-sim.h"
+#include "targets/cuda/cuda.h"
+#include "targets/cuda/nvrtc.h"
 
 /* What the built library offers. */
 typedef struct {
@@ -61,6 +63,29 @@ void build_trials(tile_rig *rig)
     tj_library library = {tj_path(arena, folder, files.library)};
     assert_ok(tj_read_file(arena, library.path, &library.contents));
     assert_ok(tj_library_load(arena, &library, "entries", (void **)&rig->entries));
+}
+
+void build_for_gpu(const tile_rig *rig, const char *gpu)
+{
+    tj_arena *arena = &rig->f->arena;
+    if (!tj_nvrtc_release(arena))
+        return;
+    tj_text source = {.arena = arena};
+    tj_print(&source, "#include \"%s\"\n", TJ_PRELUDE_NAME);
+    for (int i = 0; i < rig->trials.count; i++)
+        tj_print(&source, "%s", rig->trials.at[i]->kernel.source);
+    tj_cuda_unit unit = {"kernels.cu", source.chars};
+    tj_put_attr(arena, &rig->f->module->settings, TJ_TEXT("gpu", gpu));
+    assert_ok(tj_nvrtc_build(rig->f->module, tj_tile_prelude(arena, false), &unit, 1));
+    if (strstr(unit.log, "warning") || strstr(unit.log, "Potential Performance Loss"))
+        fail_msg("%s", unit.log);
+    for (int i = 0, registers, spilled; i < rig->trials.count; i++) {
+        tj_read_usage(&unit, tj_format(arena, "kernel%d", i), &registers, &spilled);
+        assert_int_equal(spilled, 0);
+        /* With fewer, the compute threads would wait for ever to claim theirs. */
+        if (strstr(rig->trials.at[i]->kernel.source, "RT_CLAIM_REGISTERS"))
+            assert_int_equal(registers, 168);
+    }
 }
 
 static const char *encode_map(const entries *library, const tile_trial *t, const tj_tensor_map *map,

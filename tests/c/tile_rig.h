@@ -28,6 +28,9 @@ void build_trials(tile_rig *rig);
 const char *simulate(const tile_rig *rig, int number, tj_tensor **outputs);
 const char *check_trial(const tile_rig *rig, int number, double tolerance);
 
+/* NVRTC, if it is installed, must build them all for this GPU with no warning and no spill. */
+void build_for_gpu(const tile_rig *rig, const char *gpu);
+
 /* Shorthand for building programs, with the builder `b` in scope. */
 #define N(value) tj_number(b->exprs, value)
 #define SHAPE(...) TJ_NUMBERS(b->exprs, __VA_ARGS__)

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -279,6 +280,14 @@ def test_opt_applies_steps_in_order_and_round_trips(cli, net, tmp_path):
     cli("run", "net.tj", "-i", "x.npy", "-o", "y.npy")
     assert_answer(np.load(tmp_path / "y.npy"))
     assert "cannot be pinned" in cli("opt", "net.tj", "--shape", "x=1,4", status=1).stderr
+
+
+def test_opt_shows_layouts_of_a_tile_program_and_compile_refuses_it(cli, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/tiles.md").read_text()
+    (tmp_path / "centre.tj").write_text(page.split("```text")[1].split("```")[0])
+    printed = cli("opt", "centre.tj", "--flow", "cuda:layouts").stdout
+    assert '!layout = "strided_row(2,128)"' in printed
+    assert "belongs in a tile program" in cli("compile", "centre.tj", "-o", "out", status=1).stderr
 
 
 def test_flows_lists_what_plugins_add(cli, tmp_path, build_plugin):

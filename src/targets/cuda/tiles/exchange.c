@@ -180,7 +180,7 @@ void tj_emit_reduce(tj_tile_emitter *e, const tj_node *node)
         return;
     }
     reduction r = {tj_fn_of(node), tj_tile_size(node->out)};
-    bool is_half = elem.kind == TJ_F16 || elem.kind == TJ_BF16;
+    bool is_half = tj_is_half(elem);
     r.total = tj_declare(e, is_half ? TJ_ELEM(TJ_F32) : elem, r.size, to, TJ_COMPUTED);
     clear_total(e, &r);
     if (tj_exchanges(node)) {

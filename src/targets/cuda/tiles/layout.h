@@ -4,9 +4,10 @@
 #ifndef TJ_TARGETS_CUDA_TILES_LAYOUT_H
 #define TJ_TARGETS_CUDA_TILES_LAYOUT_H
 
+#include "targets/cuda/machine.h"
 #include "trijet/builder.h"
 
-enum { TJ_WARP = 32, TJ_WARPGROUP = 128, TJ_WGMMA_ROWS = 64, TJ_MAX_VECTOR = 16 };
+enum { TJ_WARP = 32, TJ_WGMMA_ROWS = 64, TJ_MAX_VECTOR = 16 };
 
 typedef enum {
     TJ_ANY_LAYOUT, /* none yet, or whichever */

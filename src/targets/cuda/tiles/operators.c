@@ -522,5 +522,17 @@ bool tj_is_tile_op(const tj_op *op)
     for (int i = 0; i < TJ_COUNT(operators); i++)
         if (op == operators[i])
             return true;
-    return false;
+    return op->atom == TJ_ATOM_IF && op != &tj_op_if;
+}
+
+tj_status tj_refuse_tile_ops(const tj_graph *graph)
+{
+    tj_nodes nodes = tj_all_nodes(graph);
+    for (int i = 0; i < nodes.count; i++)
+        if (tj_is_tile_op(nodes.at[i]->op))
+            return tj_fail(graph->module->arena,
+                           "%s belongs in a tile program, not in a model; see its layouts with "
+                           "trijet opt --flow cuda:layouts",
+                           nodes.at[i]->op->name);
+    return TJ_OK;
 }

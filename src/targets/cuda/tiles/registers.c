@@ -2,18 +2,13 @@
 #include "codegen/c_text.h"
 #include "targets/cuda/tiles/emitter.h"
 
-static bool is_half(tj_elem elem)
-{
-    return elem.kind == TJ_F16 || elem.kind == TJ_BF16;
-}
-
 tj_registers tj_declare(tj_tile_emitter *e, tj_elem elem, int size, tj_layout layout, int form)
 {
     tj_registers r = {.name = tj_format(e->arena, "t%d", e->names++),
                       .elem = elem,
                       .layout = layout,
                       .count = tj_share_of(layout, size, e->threads).registers,
-                      .form = is_half(elem) || elem.kind == TJ_BOOL ? form : TJ_COMPUTED,
+                      .form = tj_is_half(elem) || elem.kind == TJ_BOOL ? form : TJ_COMPUTED,
                       .is_own = true};
     tj_line(e, "%s %s[%d];", form == TJ_STORED ? tj_c_storage_type(elem) : tj_c_type(elem), r.name,
             r.count);
@@ -133,7 +128,7 @@ void tj_assign(tj_tile_emitter *e, tj_registers to, tj_registers from)
 
 tj_registers tj_as_stored(tj_tile_emitter *e, tj_registers from, int size, tj_layout layout)
 {
-    bool converts = is_half(from.elem) && from.form != TJ_STORED;
+    bool converts = tj_is_half(from.elem) && from.form != TJ_STORED;
     if (!converts && !from.is_literal && tj_same_layout(from.layout, layout))
         return from;
     tj_registers to = tj_declare(e, from.elem, size, layout, TJ_STORED);
@@ -166,8 +161,8 @@ const char *tj_function_code(tj_tile_emitter *e, tj_fn fn, tj_elem from, tj_elem
 static bool cast_for_free(tj_tile_emitter *e, const tj_node *node, tj_registers x, tj_layout layout)
 {
     tj_elem to = node->out->type.elem;
-    bool narrows = x.elem.kind == TJ_F32 && is_half(to);
-    bool widens = is_half(x.elem) && x.form == TJ_COMPUTED && to.kind == TJ_F32;
+    bool narrows = x.elem.kind == TJ_F32 && tj_is_half(to);
+    bool widens = tj_is_half(x.elem) && x.form == TJ_COMPUTED && to.kind == TJ_F32;
     if (tj_fn_of(node) != TJ_CAST || !(narrows || widens) || !tj_same_layout(x.layout, layout))
         return false;
     x.elem = to;

@@ -24,6 +24,9 @@
 /* Registers the operators and the flow "cuda:layouts". */
 tj_status tj_tiles_register(tj_registry *registry);
 
+/* For a graph that is to be compiled as a model: fails if it holds a tile operator. */
+tj_status tj_refuse_tile_ops(const tj_graph *graph);
+
 /* Building.
  *
  * The builder always points into the innermost open region. Any call on it, tj_add as well, may
