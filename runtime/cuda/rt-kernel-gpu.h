@@ -165,7 +165,7 @@ template <int bytes, bool is_shared> RT_DEVICE void rt_store(const void *from, v
 #define RT_STORE_SHARED(from, offset, bytes, on) \
     rt_store<bytes, true>(from, rt_shared + (offset), on)
 
-/* A copy that is off reads nothing, and writes zeros. */
+/* A copy that is off reads nothing, whatever its address, and writes zeros. */
 RT_DEVICE void rt_async_copy(uint32_t to, const void *from, bool on)
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
@@ -173,7 +173,7 @@ RT_DEVICE void rt_async_copy(uint32_t to, const void *from, bool on)
                  : "memory");
 }
 #define RT_ASYNC_COPY(offset, buffer, at, on) \
-    rt_async_copy(RT_SHARED_ADDRESS(offset), buffer + ((on) ? (at) : 0), on)
+    rt_async_copy(RT_SHARED_ADDRESS(offset), buffer + (at), on)
 
 /* Order. */
 

@@ -2,6 +2,7 @@
  * can be proved right, a vector access after a test if it is likely, and else single elements. */
 #include <inttypes.h>
 
+#include "ir/expr_internal.h"
 #include "targets/cuda/tiles/emitter.h"
 
 enum { VECTOR_BYTES = 16 };
@@ -16,10 +17,16 @@ typedef struct {
     tj_registers tile, mask, positions[TJ_MAX_RANK];
 } access;
 
+/* What cannot be proved of 0 <= at < limit. */
+typedef struct {
+    tj_expr at, limit; /* the limit is null if it holds */
+    bool may_be_negative;
+} range;
+
 /* One register's element. */
 typedef struct {
     tj_expr reg, offset;
-    TJ_VEC(tj_expr) margins; /* it is on where none is negative */
+    TJ_VEC(range) ranges;
 } location;
 
 tj_place tj_same_place(tj_exprs *pool, int rank)
@@ -45,16 +52,20 @@ static bool is_position(const access *a, int axis)
     return (uint32_t)a->place.index.at[axis]->axes >> a->shape->count;
 }
 
+static tj_expr room_left(range r)
+{
+    return tj_offset(tj_minus(r.limit, r.at), -1);
+}
+
 static void require_within(const tj_tile_emitter *e, location *l, tj_expr at, tj_expr limit)
 {
-    tj_expr margins[] = {at, tj_offset(tj_minus(limit, at), -1)};
-    for (int i = 0; i < TJ_COUNT(margins); i++) {
-        bool is_needed = !tj_proves_nonnegative(margins[i]);
-        for (int k = 0; k < l->margins.count; k++)
-            is_needed &= l->margins.at[k] != margins[i];
-        if (is_needed)
-            TJ_PUSH(e->arena, l->margins, margins[i]);
-    }
+    range r = {at, limit, !tj_proves_nonnegative(at)};
+    r.limit = tj_proves_nonnegative(room_left(r)) ? NULL : limit;
+    bool is_needed = r.limit || r.may_be_negative;
+    for (int i = 0; i < l->ranges.count; i++)
+        is_needed &= l->ranges.at[i].at != at || l->ranges.at[i].limit != r.limit;
+    if (is_needed)
+        TJ_PUSH(e->arena, l->ranges, r);
 }
 
 /* Of register i * width + j, or with `whole_run` of i * width alone. */
@@ -76,16 +87,25 @@ static location locate(const tj_tile_emitter *e, const access *a, int width, boo
             index.at[i] = tj_axis(pool, i, a->memory->shape.at[i]);
         } else {
             index.at[i] = tj_substitute(tj_resolve(e, index.at[i]), own.at, own.count);
-            require_within(e, &l, index.at[i], a->memory->shape.at[i]);
         }
     }
     l.offset = tj_offset_in(pool, a->memory, &index);
+    for (int i = 0; i < index.count; i++) /* the offset is computed anyway */
+        if (!is_position(a, i))
+            require_within(e, &l, index.count == 1 ? l.offset : index.at[i],
+                           a->memory->shape.at[i]);
     return l;
 }
 
 static bool varies_in_run(tj_expr expr)
 {
     return expr->axes >> TJ_AXIS_INNER & 1;
+}
+
+/* Whether the number has one sign over a whole run. */
+static bool keeps_sign(tj_expr expr, int width)
+{
+    return !varies_in_run(expr) || !varies_in_run(tj_over_int(expr, width));
 }
 
 typedef enum { SCATTERED, LIKELY_VECTOR, SURE_VECTOR } run_kind;
@@ -101,9 +121,9 @@ static run_kind classify(const tj_tile_emitter *e, const access *a, int width)
     bool is_sure = is_aligned && (!a->place.mask || a->mask.layout.kind == TJ_SPLAT);
     for (int i = 0; i < a->place.position_count; i++)
         is_sure &= a->positions[i].layout.kind == TJ_SPLAT;
-    for (int i = 0; i < l.margins.count; i++)
-        is_sure &=
-            !varies_in_run(l.margins.at[i]) || !varies_in_run(tj_over_int(l.margins.at[i], width));
+    for (const range *r = l.ranges.at; r != l.ranges.at + l.ranges.count; r++)
+        is_sure &= (!r->may_be_negative || keeps_sign(r->at, width))
+                   && (!r->limit || keeps_sign(room_left(*r), width));
     return is_sure ? SURE_VECTOR : LIKELY_VECTOR;
 }
 
@@ -122,18 +142,35 @@ static void write_position(tj_tile_emitter *e, const access *a, int axis, tj_exp
     e->can_fault = true;
 }
 
-/* The condition under which the thread makes the access. */
+static bool is_narrow(tj_expr expr)
+{
+    return expr->low >= INT32_MIN && expr->high <= INT32_MAX;
+}
+
+static const char *range_test(tj_tile_emitter *e, range r)
+{
+    if (r.limit && is_narrow(r.at) && is_narrow(r.limit) && r.limit->low >= 0)
+        return tj_format(e->arena, "(uint32_t)%s < (uint32_t)%s", tj_code(e, r.at),
+                         tj_code(e, r.limit));
+    if (r.limit && r.may_be_negative)
+        return tj_format(e->arena, "(%s) & (%s)", tj_sign_test(e, r.at),
+                         tj_sign_test(e, room_left(r)));
+    return tj_sign_test(e, r.limit ? room_left(r) : r.at);
+}
+
+/* The condition under which the thread makes the access. With && it would be a chain of branches.
+ */
 static const char *write_condition(tj_tile_emitter *e, const access *a, const location *l)
 {
     tj_strings tests = {0};
     unsigned copies = a->writes ? share_of(e, a).copies & ~a->differing : 0;
     if (copies)
         TJ_PUSH(e->arena, tests, tj_format(e->arena, "!(thread & %u)", copies));
-    for (int i = 0; i < l->margins.count; i++)
-        TJ_PUSH(e->arena, tests, tj_sign_test(e, l->margins.at[i]));
+    for (int i = 0; i < l->ranges.count; i++)
+        TJ_PUSH(e->arena, tests, tj_format(e->arena, "(%s)", range_test(e, l->ranges.at[i])));
     if (a->place.mask)
         TJ_PUSH(e->arena, tests, tj_element_of(e, a->mask, l->reg));
-    const char *condition = tests.count ? tj_join(e->arena, &tests, " && ") : "true";
+    const char *condition = tests.count ? tj_join(e->arena, &tests, " & ") : "true";
     if (!a->place.position_count)
         return condition;
     tj_line(e, "bool is_on = %s;", condition);
@@ -143,14 +180,23 @@ static const char *write_condition(tj_tile_emitter *e, const access *a, const lo
     return "is_on";
 }
 
-static const char *address(tj_tile_emitter *e, const tj_memory *memory, const char *offset)
+/* Whole periods of a swizzle stay outside it, where they become constants or leave loops. */
+static const char *address(tj_tile_emitter *e, const tj_memory *memory, tj_expr offset)
 {
     if (memory->name)
-        return tj_format(e->arena, "%s, %s", memory->name, offset);
-    const char *bytes = tj_format(e->arena, "(int)%s * %d", offset, tj_elem_size(memory->elem));
-    if (memory->swizzle > VECTOR_BYTES)
-        bytes = tj_format(e->arena, "rt_swizzle(%s, %d)", bytes, memory->swizzle);
-    return tj_format(e->arena, "%d + %s", memory->offset, bytes);
+        return tj_format(e->arena, "%s, %s", memory->name, tj_code(e, offset));
+    tj_expr bytes = tj_scaled(offset, tj_elem_size(memory->elem));
+    if (memory->swizzle <= VECTOR_BYTES)
+        return tj_code(e, tj_offset(bytes, memory->offset));
+    int64_t period = 8 * memory->swizzle;
+    tj_expr inside = tj_number(e->exprs, tj_constant_term(bytes) % period);
+    for (int i = 0; i < tj_term_count(bytes); i++)
+        if (tj_term_at(bytes, i).scale % period)
+            inside =
+                tj_plus(inside, tj_scaled(tj_term_at(bytes, i).factor, tj_term_at(bytes, i).scale));
+    return tj_format(e->arena, "%s + rt_swizzle(%s, %d)",
+                     tj_code(e, tj_offset(tj_minus(bytes, inside), memory->offset)),
+                     tj_code(e, inside), memory->swizzle);
 }
 
 /* Eight bytes of elements that are all `fill`. */
@@ -164,11 +210,11 @@ static uint64_t fill_bits(tj_elem elem, double fill)
 }
 
 static void write_move(tj_tile_emitter *e, const access *a, const char *reg, int width,
-                       const char *offset, const char *condition)
+                       const char *place, const char *condition)
 {
     const char *fill = tj_format(e->arena, ", %#" PRIx64, fill_bits(a->tile.elem, a->place.fill));
     tj_line(e, "RT_%s_%s(&%s[%s], %s, %d, %s%s);", a->writes ? "STORE" : "LOAD",
-            a->memory->name ? "GLOBAL" : "SHARED", a->tile.name, reg, address(e, a->memory, offset),
+            a->memory->name ? "GLOBAL" : "SHARED", a->tile.name, reg, place,
             width * tj_elem_size(a->tile.elem), condition, a->writes ? "" : fill);
 }
 
@@ -177,7 +223,7 @@ static void write_sure_runs(tj_tile_emitter *e, const access *a, int width)
     location l = locate(e, a, width, true);
     tj_open_unrolled(e, TJ_AXIS_OUTER, a->tile.count / width);
     const char *condition = write_condition(e, a, &l);
-    write_move(e, a, tj_code(e, l.reg), width, tj_code(e, l.offset), condition);
+    write_move(e, a, tj_code(e, l.reg), width, address(e, a->memory, l.offset), condition);
     tj_close_block(e);
 }
 
@@ -190,13 +236,15 @@ static void write_likely_runs(tj_tile_emitter *e, const access *a, int width)
     tj_open_unrolled(e, TJ_AXIS_INNER, width);
     tj_line(e, "on[j] = %s;", write_condition(e, a, &l));
     tj_line(e, "at[j] = %s;", tj_code(e, l.offset));
-    tj_line(e, "is_vector &= on[j] && at[j] == at[0] + j;");
+    tj_line(e, "is_vector &= on[j] & (at[j] == at[0] + j);");
     tj_close_block(e);
     tj_open_block(e, "if (is_vector && !(at[0] & %d))", width - 1);
-    write_move(e, a, tj_format(e->arena, "i * %d", width), width, "at[0]", "true");
+    write_move(e, a, tj_format(e->arena, "i * %d", width), width,
+               tj_format(e->arena, "%s, at[0]", a->memory->name), "true");
     e->indent--;
     tj_open_block(e, "} else RT_EACH(j, %d)", width);
-    write_move(e, a, tj_code(e, l.reg), 1, "at[j]", "on[j]");
+    write_move(e, a, tj_code(e, l.reg), 1, tj_format(e->arena, "%s, at[j]", a->memory->name),
+               "on[j]");
     tj_close_block(e);
     tj_close_block(e);
 }
@@ -263,8 +311,8 @@ void tj_emit_async_copy(tj_tile_emitter *e, const tj_node *node)
         tj_order_access(e, shared, true);
         tj_open_unrolled(e, TJ_AXIS_OUTER, share_of(e, &to).registers / width);
         tj_line(e, "if (%s)", write_condition(e, &to, &target));
-        tj_line(e, "    RT_ASYNC_COPY(%s, %s, %s);", address(e, shared, tj_code(e, target.offset)),
-                address(e, global, tj_code(e, source.offset)), write_condition(e, &from, &source));
+        tj_line(e, "    RT_ASYNC_COPY(%s, %s, %s);", address(e, shared, target.offset),
+                address(e, global, source.offset), write_condition(e, &from, &source));
         tj_close_block(e);
     } else {
         tj_emit_tile_store(e, shared, shape, layout, to.place,
