@@ -109,6 +109,13 @@ def build_project(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(_core.project("build", encoded_path(folder), *chosen)))
 
 
+def _as_attributes(layer: Mapping[str, Any]) -> dict[str, Any]:
+    found = {f"{role}_t": text for role, text in layer["types"].items()}
+    if len(shape := layer["weights"].get("weight", ())) == 2:
+        found["n_in"], found["n_out"] = shape
+    return found | {"reuse_factor": layer.get("reuse", 1)}
+
+
 class ModelGraph(Graph):
     """Its layers are those of the design. It comes from one of the converters."""
 
@@ -119,6 +126,7 @@ class ModelGraph(Graph):
         self._compiler = compiler
         self._design_flows: list[str] = []
         self._model: Model | None = None
+        self._layers: dict[str, Any] = {}  # what get_attr knows of each
 
     @classmethod
     def convert(cls, config: Mapping[str, Any]) -> Self:
@@ -134,7 +142,7 @@ class ModelGraph(Graph):
 
     def ask(self, *request: Any, doubles: bytes = b"") -> Any:
         if request[0] not in ("describe", "nodes", "explain"):
-            self._model = None
+            self._model, self._layers = None, {}
         return super().ask(*request, doubles=doubles)
 
     def nodes(self) -> list[Node]:
@@ -166,16 +174,12 @@ class ModelGraph(Graph):
         return list(self.ask("explain"))
 
     def layer_attributes(self, node: Node) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        if node.class_name == "Dense" and "weight" in node.weights:
-            found |= zip(("n_in", "n_out"), node.weights["weight"].shape, strict=False)
-        for earlier in self.float_layers():
-            found |= earlier.notes if earlier.name == node.name else {}
-        for layer in self.explain():
-            if layer["name"] == node.name:
-                found |= {f"{role}_t": text for role, text in layer["types"].items()}
-                found |= {"reuse_factor": layer.get("reuse", 1)}
-        return found
+        if not self._layers:
+            known = {layer["name"]: _as_attributes(layer) for layer in self.explain()}
+            for earlier in self.float_layers():
+                known[earlier.name] = earlier.notes | known.get(earlier.name, {})
+            self._layers = known
+        return dict(self._layers.get(node.name, {}))
 
     def apply_flow(self, flow: str, reapply: str = "single") -> None:
         """Unless the flow requires the design, it works on the layers, which get types anew."""
