@@ -99,7 +99,7 @@ static tj_status plan_backup(tj_arena *arena, const char *path, const tj_strings
                          tj_path(arena, backup, clashes->at[i])));
     if (notice)
         *notice = tj_format(
-            arena, "moved %s%s, which trijet did not write or which was edited, to %s",
+            arena, "moved %s%s to %s, rather than overwrite what trijet did not write",
             clashes->at[0],
             clashes->count > 1 ? tj_format(arena, " and %d more", clashes->count - 1) : "", backup);
     return TJ_OK;

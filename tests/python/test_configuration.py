@@ -114,6 +114,11 @@ def test_files_are_sought_from_the_working_folder_and_then_the_file(tmp_path, mo
             assert found.read() == folder
 
 
+def test_the_file_that_hls4ml_writes(read):
+    config = read(CLEAN + "Stamp: 1eF00d5e\nInputShapes: {x: [4]}\nOutputShapes: {y: [2]}\n")
+    assert config["Stamp"] == "1eF00d5e"
+
+
 def test_the_old_key_for_a_stable_softmax():
     config = checked({"LayerName": {"softmax": {"Strategy": "Stable"}}})
     assert config["HLSConfig"] == {"LayerName": {"softmax": {}}}

@@ -184,3 +184,11 @@ def test_pytorch(conversion, transposed):
     model = hls4ml.converters.convert_from_pytorch_model(module, hls_config=config)
     wanted = y.reshape(20, -1).numpy()
     np.testing.assert_allclose(model.predict(x.numpy()), wanted, atol=0.02 * np.ptp(wanted))
+
+
+def test_pytorch_keeps_the_axes_of_a_model_without_channels():
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Linear(4, 3)
+    config = hls4ml.utils.config_from_pytorch_model(module, (5, 4))
+    model = hls4ml.converters.convert_from_pytorch_model(module, hls_config=config)
+    assert model.get_output_variables()[0].shape == [5, 3]

@@ -195,6 +195,15 @@ def test_misuse_is_an_error(misuse, message):
         converted().apply_flow(flow)
 
 
+def test_notes_cannot_upset_the_design():
+    model = converted(Model={"Precision": "ap_fixed<12,4>"})
+    before = model.explain()
+    for node in model.graph["first"].inner_nodes():
+        node.set_attr("role", 3)
+        assert node.get_attr("role") == 3
+    assert model.explain() == before
+
+
 def test_match_may_not_edit():
     flow = flow_of(passes.WrappedOptimizerPass("m", lambda n: n.model.remove_node(n), print))
     with pytest.raises(trijet.Error, match="match may only look"):

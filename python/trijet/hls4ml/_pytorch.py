@@ -18,6 +18,10 @@ from trijet._torch import in_inference
 _FUNCTIONS = {"Concat": "cat", "Gemm": "linear", "LeakyRelu": "leaky_relu", "Reshape": "view"}
 
 
+_RECURRENT = {"RNN", "GRU", "LSTM"}
+_ON_LAST_AXIS = {"MatMul", "Gather", "LayerNormalization"}
+
+
 def _examples(module: Any, shape: Any) -> tuple[Any, ...]:
     if not isinstance(shape, list | tuple) or not shape:
         raise Error("a PyTorch model needs InputShape: give config_from_pytorch_model's result")
@@ -62,7 +66,7 @@ def _name_layers(graph: Any, module: Any) -> None:
     containers = {
         name
         for name, part in module.named_modules()
-        if isinstance(part, torch.nn.Sequential) or not comes_from_library(part)
+        if isinstance(part, torch.nn.Sequential) or not _is_library_layer(part)
     }
     known = {name for name, _ in module.named_modules()}
     calls: Counter[str] = Counter()
@@ -79,7 +83,7 @@ def _name_layers(graph: Any, module: Any) -> None:
             calls[name] += 1
 
 
-def comes_from_library(part: Any) -> bool:
+def _is_library_layer(part: Any) -> bool:
     return type(part).__module__.startswith(("torch.nn", "brevitas.nn"))
 
 
@@ -100,11 +104,18 @@ def _move_channels(port: Any, is_input: bool) -> Any:
     )
 
 
+def _has_features_last(graph: Any) -> bool:
+    """Such a model has no axis of channels to move."""
+    kinds = {node.op_type for node in graph.node}
+    has_windows = any("Conv" in kind or "Pool" in kind for kind in kinds)
+    return bool(kinds & _RECURRENT or (kinds & _ON_LAST_AXIS and not has_windows))
+
+
 def _lay_out(graph: Any, settings: Mapping[str, Any]) -> None:
     conversion = str(settings.get("ChannelsLastConversion") or "off").lower()
     if conversion not in ("full", "internal", "off"):
         raise Error(f'ChannelsLastConversion must be full, internal or off, not "{conversion}"')
-    if conversion == "off" or any(node.op_type in ("RNN", "GRU", "LSTM") for node in graph.node):
+    if conversion == "off" or _has_features_last(graph):
         return
     ports = [(port, True) for port in graph.input if conversion == "internal"]
     ports += [(port, False) for port in graph.output if not settings.get("TransposeOutputs")]

@@ -1,7 +1,6 @@
 """From a model and a configuration to a ModelGraph."""
 
 import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,8 +30,7 @@ def parse_yaml_config(config_file: Path) -> dict[str, Any]:
 
 
 def convert_from_config(config: Path | Mapping[str, Any]) -> ModelGraph:
-    is_path = isinstance(config, str | os.PathLike)
-    return ModelGraph.convert(parse_yaml_config(config) if is_path else config)  # type: ignore[arg-type]
+    return ModelGraph.convert(config if isinstance(config, Mapping) else parse_yaml_config(config))
 
 
 def keras_v2_to_hls(config: Mapping[str, Any], *fallbacks: bool) -> ModelGraph:

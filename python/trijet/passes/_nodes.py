@@ -23,6 +23,9 @@ _ROLES = {
     **dict.fromkeys(("dense", "matmul", "conv", "conv_transpose"), ("weight", "bias")),
     **dict.fromkeys(("rnn", "gru", "lstm"), ("weight", "recurrent_weight", "bias")),
 }
+# Keeps a user's notes apart from those that built-in passes rely on.
+_OWN_NOTE = "user_"
+_CONFIGURED = ("reuse_factor", "reuse", "strategy", "table_size", "implementation", "trace")
 _QUANTIZERS = ("to_fixed", "to_fixed_each", "to_binary", "to_ternary", "powers_of_two")
 
 
@@ -167,7 +170,7 @@ class Node:
 
     @property
     def index(self) -> int:
-        return int(self.notes.get("index", 0))
+        return int(self.facts()["notes"].get("index", 0))
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -175,7 +178,9 @@ class Node:
 
     @property
     def notes(self) -> dict[str, Any]:
-        return _decoded(self.facts()["notes"])
+        notes = _decoded(self.facts()["notes"])
+        names = sorted(notes, key=lambda name: name.startswith(_OWN_NOTE))
+        return {name.removeprefix(_OWN_NOTE): notes[name] for name in names}
 
     @property
     def operands(self) -> list[Value]:
@@ -207,11 +212,11 @@ class Node:
 
     def set_attr(self, key: str, value: Any) -> None:
         """Sets an attribute of its operator, else a note."""
-        if key.endswith("_t") or key in ("reuse_factor", "strategy", "table_size"):
+        if key.endswith("_t") or key in _CONFIGURED:
             raise Error(f'"{key}" is set in the configuration, before the model is converted')
         change, attributes = encoded({key: value}), self.attributes
         if key not in attributes:
-            self.model.ask("annotate", self.number, change)
+            self.model.ask("annotate", self.number, {_OWN_NOTE + key: change[key]})
         elif _decoded(change)[key] != attributes[key]:
             self.number = self.model.ask("set_attrs", self.number, change)
 
@@ -248,8 +253,8 @@ class Node:
             elif value.is_constant:
                 places[role] = value.users[0], 0
         for node in self.inner_nodes():
-            if node.op == "const" and "role" in node.notes and (users := Value(node).users):
-                role = node.notes["role"]
+            role = node.facts()["notes"].get("role")
+            if role and node.op == "const" and (users := Value(node).users):
                 key = f"{role}_{len(places)}" if role in places else role
                 places[key] = users[0], users[0].operands.index(Value(node))
         return {k: (n, i) for k, (n, i) in places.items() if n.operands[i].is_constant}

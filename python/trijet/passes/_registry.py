@@ -73,6 +73,7 @@ class BuiltInPass(ConfigurableOptimizerPass):
 
 _passes: dict[str, OptimizerPass] = {}
 _flows: dict[str, Flow] = {}
+_built_in_flows: set[str] = set()
 
 
 @functools.cache
@@ -83,9 +84,6 @@ def _load_built_ins() -> None:
         {f["name"]: Flow(f["name"], f["passes"], f["requires"]) for f in built_in["flows"]}
     )
     _built_in_flows.update(_flows)
-
-
-_built_in_flows: set[str] = set()
 
 
 def _new_name(name: str, backend: str | None, taken: dict[str, Any]) -> str:

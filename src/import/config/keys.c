@@ -64,6 +64,8 @@ static const key top_keys[] = {
     {"OnnxModel", FILE_NAME},
     {"PytorchModel", ANYTHING},
     {"InputShape", ANYTHING},
+    {"InputShapes", ANYTHING}, /* hls4ml notes these two in the file that it writes */
+    {"OutputShapes", ANYTHING},
     {"InputData", FILE_NAME},
     {"OutputPredictions", FILE_NAME},
     {"Samples", FILE_NAME},
