@@ -298,10 +298,6 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     search s = {config, graph, knobs, arena, TJ_NEW(arena, tj_arena, 1)};
     tj_defer(arena, release, s.scratch);
     double work = work_per_sample(graph);
-    if (work > MOST_WORK)
-        return tj_fail(arena,
-                       "one sample takes some %.1g operations; the limit for hardware is %.1g",
-                       work, MOST_WORK);
     TJ_TRY(tj_count_samples(graph, &s.sample_count));
     knobs->effort =
         (int)tj_min(SPARE_BITS + tj_max(1 - tj_magnitude(config->tolerance), 1), MOST_EFFORT);
@@ -310,10 +306,12 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     bool has_choices = false;
     for (int i = 0; i < knobs->all.count; i++)
         has_choices |= knobs->all.at[i]->room > 0;
-    if (!has_choices && !s.sample_count)
+    if (!has_choices && (!s.sample_count || work > TRIAL_WORK))
         return TJ_OK;
+    if (work > MOST_WORK)
+        return tj_fail(arena, "one sample takes some %.1g operations, and types are chosen only up to %.1g: state them", work, MOST_WORK);
 
-    double affordable = fmax(TRIAL_WORK / fmax(work, 1), FEWEST_PROBES);
+    double affordable = fmax(TRIAL_WORK / fmax(work, 1), work > TRIAL_WORK ? FEWEST_PROBES / 4 : FEWEST_PROBES);
     int64_t count =
         (int64_t)fmin(affordable * (s.sample_count ? 8 : 1),
                       s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);
