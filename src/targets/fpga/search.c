@@ -309,9 +309,13 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     if (!has_choices && (!s.sample_count || work > TRIAL_WORK))
         return TJ_OK;
     if (work > MOST_WORK)
-        return tj_fail(arena, "one sample takes some %.1g operations, and types are chosen only up to %.1g: state them", work, MOST_WORK);
+        return tj_fail(arena,
+                       "one sample takes some %.1g operations, and types are chosen only up to "
+                       "%.1g: state them",
+                       work, MOST_WORK);
 
-    double affordable = fmax(TRIAL_WORK / fmax(work, 1), work > TRIAL_WORK ? FEWEST_PROBES / 4 : FEWEST_PROBES);
+    double affordable =
+        fmax(TRIAL_WORK / fmax(work, 1), work > TRIAL_WORK ? FEWEST_PROBES / 4 : FEWEST_PROBES);
     int64_t count =
         (int64_t)fmin(affordable * (s.sample_count ? 8 : 1),
                       s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);
