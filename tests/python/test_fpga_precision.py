@@ -1,5 +1,6 @@
 """The types that the FPGA flows choose or honour, judged by the emulator's answers."""
 
+import re
 import warnings
 
 import numpy as np
@@ -126,7 +127,7 @@ def test_softmax_can_be_an_argmax_or_skipped():
 
 def test_the_latency_form_gives_way_where_it_would_be_wrong():
     model = chain([make_node("Softmax", ["x"], ["y"], "s")], [5])
-    with pytest.warns(UserWarning, match="takes the stable form"):
+    with pytest.warns(RuntimeWarning, match="takes the stable form"):
         built = build(model, by_name={"s": {"Implementation": "latency"}})
     assert error_of(built, model, normal(100, 5, scale=7)) < 0.02
 
@@ -184,7 +185,7 @@ def test_a_name_beats_a_class_and_that_beats_the_model():
 
 def test_weights_that_overflow_their_stated_type_are_reported():
     model = chain([make_node("MatMul", ["x", "w"], ["y"], "d")], [2], {"w": np.float32([[9], [1]])})
-    with pytest.warns(UserWarning, match='"d": 1 of 2 values of its weight overflow'):
+    with pytest.warns(RuntimeWarning, match='"d": 1 of 2 values of its weight overflow'):
         build(model, by_name={"d": {"Precision": {"weight": "fixed<8,3>"}}})
 
 
@@ -228,10 +229,7 @@ def test_reuse_factors_are_made_valid(keys, reuse, warning):
         warnings.simplefilter("always")
         built = build(dense(12, 4), {"Strategy": "Resource", "Precision": "fixed<16,6>"} | keys)
     assert layer(built, "d")["reuse"] == reuse
-    assert len(heard) == bool(warning)
-    if warning:
-        with pytest.warns(UserWarning, match=warning):
-            warnings.warn(heard[0].message, stacklevel=1)
+    assert [bool(re.search(warning, str(each.message))) for each in heard] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(
@@ -248,9 +246,13 @@ def test_reuse_factors_are_made_valid(keys, reuse, warning):
         ({"model_keys": {"Precision": "fixed<16>"}}, "the integer bits must be"),
         ({"model_keys": {"Precision": "fixed<16,6,AP_SAT>"}}, 'rounding "sat" is not one of'),
         ({"model_keys": {"Precision": "float"}}, "floating point is not supported"),
-        ({"samples": np.full((3, 4), np.nan, np.float32)}, "sample 0 .* holds nan"),
     ],
 )
 def test_a_mistake_is_named(config, message):
     with pytest.raises(trijet.Error, match=message):
         build(network(), **config)
+
+
+def test_a_leftover_layer_name_is_a_warning():
+    with pytest.warns(RuntimeWarning, match='no layer "regression"; there are: x, first'):
+        build(network(), by_name={"regression": {"Precision": "fixed<8,3>"}})

@@ -21,7 +21,8 @@ enum { TJ_BY_NAME = 1, TJ_BY_CLASS = 2, TJ_BY_MODEL = 4, TJ_ANYWHERE = 7 };
 
 tj_status tj_config_read(const tj_module *module, tj_config *config);
 /* Checks every key and value against the layers. The functions below rely on that. */
-tj_status tj_config_check(const tj_config *config, const tj_layers *layers);
+tj_status tj_config_check(const tj_module *module, const tj_config *config,
+                          const tj_layers *layers);
 
 /* A member by a key in any case; null if there is none, or it is null. */
 json_t *tj_member(const json_t *object, const char *key);

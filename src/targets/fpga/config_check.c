@@ -175,8 +175,9 @@ static bool says_nothing(json_t *value)
            || (text && tj_same_key(text, "auto"));
 }
 
-static tj_status check_names(tj_arena *arena, json_t *sections, const tj_layers *layers)
+static tj_status check_names(const tj_module *module, json_t *sections, const tj_layers *layers)
 {
+    tj_arena *arena = module->arena;
     tj_strings names = {0};
     tj_table by_name = {0};
     for (tj_layer *layer = layers->at; layer < layers->at + layers->count; layer++)
@@ -194,8 +195,12 @@ static tj_status check_names(tj_arena *arena, json_t *sections, const tj_layers 
                 layer = tj_table_get(&by_name, names.at[i], strlen(names.at[i]));
         if (!layer && says_nothing(section))
             continue;
-        if (!layer)
+        if (!layer && tj_nearest(name, &names))
             return unknown(arena, "layer", name, &names);
+        if (!layer) { /* real files are copied from one model to the next, leftovers and all */
+            tj_module_warn(module, "LayerName: %s", unknown(arena, "layer", name, &names)->message);
+            continue;
+        }
         vocabulary v = {0};
         learn(arena, &v, layer->kind);
         if (layer->part_of)
@@ -205,7 +210,7 @@ static tj_status check_names(tj_arena *arena, json_t *sections, const tj_layers 
     return TJ_OK;
 }
 
-tj_status tj_config_check(const tj_config *config, const tj_layers *layers)
+tj_status tj_config_check(const tj_module *module, const tj_config *config, const tj_layers *layers)
 {
     tj_arena *arena = config->arena;
     const char *name;
@@ -217,5 +222,5 @@ tj_status tj_config_check(const tj_config *config, const tj_layers *layers)
     json_object_foreach(config->by_class, name, section) {
         TJ_TRY_IN(check_class(arena, name, section, layers), "HLSConfig: LayerType");
     }
-    return tj_wrap(check_names(arena, config->by_name, layers), "HLSConfig: LayerName");
+    return tj_wrap(check_names(module, config->by_name, layers), "HLSConfig: LayerName");
 }

@@ -9,7 +9,7 @@ static tj_status check_config(tj_builder *b, tj_graph *graph)
     tj_config config;
     tj_layers layers = tj_name_layers(graph);
     TJ_TRY(tj_config_read(graph->module, &config));
-    TJ_TRY(tj_config_check(&config, &layers));
+    TJ_TRY(tj_config_check(graph->module, &config, &layers));
     return b->status;
 }
 

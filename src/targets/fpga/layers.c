@@ -256,7 +256,7 @@ static bool is_needless_identity(const tj_config *config, const tj_node *node)
     if (tj_is_kind(&layer, "Reshape") || !strcmp(layer.name, before.name))
         return true;
     if (config->as_hls4ml)
-        return tj_hls4ml_merges_linear(config, &before);
+        return tj_hls4ml_drops_linear(config, &before, &layer);
     return !tj_is_stated(tj_config_type(config, &layer, "result", TJ_BY_NAME | TJ_BY_CLASS));
 }
 

@@ -25,11 +25,6 @@ tj_status tj_count_samples(const tj_graph *graph, int64_t *count)
                            i ? tj_format(arena, "%lld samples", (long long)*count) : "some samples",
                            (long long)size);
         *count = elements / size;
-        for (int64_t at = 0; at < elements; at++)
-            if (!isfinite(tj_tensor_at(&samples[i], at)))
-                return tj_fail(arena, "sample %lld of input \"%s\" holds %g",
-                               (long long)(at / size), tj_input_name(graph, i),
-                               tj_tensor_at(&samples[i], at));
     }
     return TJ_OK;
 }

@@ -1,6 +1,7 @@
 /* The precision search. Each trial lowers the graph and emulates it. The first ones see how large
- * each value gets; then all knobs are turned down together, and then one at a time, the costliest
- * first, while a budget of work lasts. Nothing depends on a clock, so the result is repeatable. */
+ * each value gets; then all knobs are turned down together, and then in ever smaller groups, the
+ * costliest first, while a budget of work lasts. Nothing depends on a clock, so the result is
+ * repeatable. */
 #include "targets/fpga/search.h"
 
 #include <math.h>
@@ -14,7 +15,7 @@ enum {
     SPARE_BITS = 13, /* that knobs start with, beyond what the tolerance itself takes */
     MORE_EFFORT = 8, /* bits, for a model that magnifies errors beyond those */
     MOST_EFFORT = 40,
-    STEP_BACK = 2, /* bits from the joint limit, which leaves single knobs some error to spend */
+    FEWEST_TRIALS = 30, /* with which it is worth holding error back for single knobs */
     FEWEST_PROBES = 32,
     MOST_PROBES = 256,
     MOST_SAMPLES = 4096,
@@ -22,8 +23,9 @@ enum {
 };
 /* The share of the tolerance that is used; the rest is for data that was not seen. */
 static const double MARGIN = 0.5;
+static const double TOGETHER_SHARE = 0.3; /* of that, for turning all knobs alike */
 /* In multiplications. A user who gives samples has asked for a search, and gets a longer one. */
-static const double MOST_WORK = 1e9, TRIAL_WORK = 3e7, SETUP_WORK = 3e6, BUDGET = 3e8,
+static const double MOST_WORK = 1e9, TRIAL_WORK = 3e7, SETUP_WORK = 3e6, BUDGET = 4e8,
                     SAMPLED_BUDGET = 6e9;
 
 typedef struct {
@@ -35,8 +37,9 @@ typedef struct {
     tj_probes probes;
     double **expected, **spreads; /* by output and element */
     double **excused;             /* likewise: the error that no knob can take away */
-    double trial_work, work;
-    double error; /* of the latest trial, as a share of the spread */
+    double trial_work, work, budget;
+    double allowed; /* the error of a trial that passes */
+    double error;   /* of the latest trial, as a share of the spread */
 } search;
 
 static double work_per_sample(const tj_graph *graph)
@@ -115,7 +118,7 @@ static double miss(const search *s, double *const *outputs, int output, int64_t 
 
 static tj_status passes(search *s, bool *result)
 {
-    double **outputs, allowed = MARGIN * s->config->tolerance;
+    double **outputs, allowed = s->allowed;
     TJ_TRY(emulate(s, &outputs));
     *result = true;
     for (int i = 0; i < s->graph->output->input_count; i++)
@@ -204,7 +207,7 @@ static void drop_from_all(search *s, int bits)
         s->knobs->all.at[i]->dropped = bits;
 }
 
-static tj_status turn_together(search *s, int *bits)
+static tj_status turn_together(search *s)
 {
     int good = 0, bad = s->knobs->effort;
     while (bad - good > 1) {
@@ -214,64 +217,86 @@ static tj_status turn_together(search *s, int *bits)
         TJ_TRY(passes(s, &is_good));
         *(is_good ? &good : &bad) = middle;
     }
-    drop_from_all(s, *bits = good);
-    return TJ_OK;
+    drop_from_all(s, good);
+    return build(s, &(tj_graph *){0}, &(int){0}); /* so that each knob knows its room */
 }
 
 typedef struct {
-    tj_knob *knob;
-    int place, stride; /* a stride of 0: it is as low as it goes */
+    tj_knob *knob, before;
+    int place;
+    bool is_stuck; /* at the present stride */
 } candidate;
 
 static int costliest_first(const void *a, const void *b)
 {
     const candidate *x = a, *y = b;
+    if (x->is_stuck != y->is_stuck)
+        return x->is_stuck - y->is_stuck;
     return x->knob->cost != y->knob->cost ? (x->knob->cost < y->knob->cost) * 2 - 1
                                           : x->place - y->place;
 }
 
-/* A knob that gives up bits freely is asked for more at a time. */
-static tj_status turn_one(search *s, candidate *c, int round)
+/* Takes bits from a group of knobs at once, or failing that from each half, and so on. */
+static tj_status turn_group(search *s, candidate *group, int count, int bits)
 {
-    tj_knob *knob = c->knob;
-    const tj_knob before = *knob;
-    int bits = (int)tj_min(knob->idle + c->stride, knob->room);
-    bool is_good = false;
-    knob->dropped += bits;
-    TJ_TRY(bits > before.idle ? passes(s, &is_good) : TJ_OK);
-    if (is_good) {
-        c->stride = round >= STEP_BACK + 1 ? 2 : 1;
+    const tj_listener *listener = s->graph->module->listener;
+    if (listener && listener->should_stop && listener->should_stop(listener->context))
+        return tj_fail(s->arena, "the search for precision was stopped");
+    if (s->work > s->budget)
         return TJ_OK;
+    for (candidate *c = group; c < group + count; c++) {
+        c->before = *c->knob;
+        c->knob->dropped += (int)tj_min(c->knob->idle + bits, c->knob->room);
     }
-    *knob = before;
-    c->stride /= 2;
+    bool is_good;
+    TJ_TRY(passes(s, &is_good));
+    if (is_good)
+        return TJ_OK;
+    for (candidate *c = group; c < group + count; c++)
+        *c->knob = c->before;
+    group->is_stuck = count == 1;
+    TJ_TRY(count > 1 ? turn_group(s, group, count / 2, bits) : TJ_OK);
+    return count > 1 ? turn_group(s, group + count / 2, count - count / 2, bits) : TJ_OK;
+}
+
+static tj_status turn_by(search *s, candidate *all, int bits)
+{
+    int count = s->knobs->all.count;
+    for (int i = 0; i < count; i++)
+        all[i].is_stuck = false;
+    while (s->work <= s->budget) {
+        int left = 0;
+        for (candidate *c = all; c < all + count; c++) {
+            c->is_stuck |= c->knob->room <= c->knob->idle;
+            left += !c->is_stuck;
+        }
+        if (!left)
+            break;
+        qsort(all, (size_t)count, sizeof *all, costliest_first);
+        TJ_TRY(turn_group(s, all, left, bits));
+        tj_module_report(s->graph->module, "choosing precision",
+                         (int)fmin(s->work / s->budget * 100, 99), 100);
+    }
     return TJ_OK;
 }
 
-static tj_status turn_singly(search *s, int together, double budget)
+/* Long strides may spend only part of the error, or the first knobs would leave the rest none. */
+static tj_status turn_down(search *s)
 {
+    static const struct {
+        int bits;
+        double share;
+    } stages[] = {{4, 0.4}, {2, 0.7}, {1, 1}};
     int count = s->knobs->all.count;
-    candidate *candidates = TJ_NEW(s->arena, candidate, count);
+    candidate *all = TJ_NEW(s->arena, candidate, count);
     for (int i = 0; i < count; i++)
-        candidates[i] = (candidate){s->knobs->all.at[i], i, 1};
-    qsort(candidates, (size_t)count, sizeof *candidates, costliest_first);
-    bool is_good = false, can_step_back = budget - s->work > 2 * STEP_BACK * count * s->trial_work;
-    drop_from_all(s, can_step_back ? (int)tj_max(together - STEP_BACK, 0) : together);
-    TJ_TRY(passes(s, &is_good));
-    if (!is_good) {
-        drop_from_all(s, together);
-        TJ_TRY(passes(s, &is_good));
-    }
-    const tj_listener *listener = s->graph->module->listener;
-    for (int round = 0, left = count; left && s->work < budget; round++) {
-        left = 0;
-        for (candidate *c = candidates; c < candidates + count && s->work < budget; c++) {
-            TJ_TRY(c->stride ? turn_one(s, c, round) : TJ_OK);
-            left += c->stride > 0;
-            if (listener && listener->should_stop && listener->should_stop(listener->context))
-                return tj_fail(s->arena, "the search for precision was stopped");
-        }
-        tj_module_report(s->graph->module, "choosing precision", count - left, count);
+        all[i] = (candidate){s->knobs->all.at[i], .place = i};
+    bool can_refine = s->budget > FEWEST_TRIALS * s->trial_work;
+    s->allowed = MARGIN * s->config->tolerance * (can_refine ? TOGETHER_SHARE : 1);
+    TJ_TRY(turn_together(s));
+    for (int i = 0; i < TJ_COUNT(stages); i++) {
+        s->allowed = MARGIN * s->config->tolerance * (can_refine ? stages[i].share : 1);
+        TJ_TRY(turn_by(s, all, stages[i].bits));
     }
     return TJ_OK;
 }
@@ -333,10 +358,8 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
             "the error on the %s reaches %.2g of the outputs' spread, above the "
             "tolerance of %g, and more bits in the types that are not stated do not help",
             s.sample_count ? "samples" : "probes", s.error, config->tolerance);
-    int together = 0;
-    TJ_TRY(has_choices ? turn_together(&s, &together) : TJ_OK);
-    TJ_TRY(has_choices ? turn_singly(&s, together, s.sample_count ? SAMPLED_BUDGET : BUDGET)
-                       : TJ_OK);
+    s.budget = s.work + (s.sample_count ? SAMPLED_BUDGET : BUDGET);
+    TJ_TRY(has_choices ? turn_down(&s) : TJ_OK);
     clear_scratch(&s);
     return TJ_OK;
 }

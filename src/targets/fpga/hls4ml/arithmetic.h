@@ -12,8 +12,9 @@ tj_hw_type tj_hls4ml_type(const tj_lowering *l, const char *role);
 tj_hw_type tj_hls4ml_type_or(const tj_lowering *l, const char *role, tj_elem inferred);
 tj_hw_type tj_hls4ml_result_type(const tj_lowering *l, const tj_value *result, tj_signal x);
 bool tj_hls4ml_is_auto(const tj_config *config, const tj_layer *layer, const char *role);
-/* Whether a linear activation after this layer is dropped. */
-bool tj_hls4ml_merges_linear(const tj_config *config, const tj_layer *before);
+/* Whether  a linear activation is dropped. */
+bool tj_hls4ml_drops_linear(const tj_config *config, const tj_layer *before,
+                            const tj_layer *linear);
 /* Weights reach hls4ml's C++ as decimal text with one place for each fraction bit. */
 void tj_round_as_printed(tj_numbers_in *numbers, tj_elem type);
 

@@ -14,6 +14,16 @@ static tj_elem declared(tj_signal x, tj_hw_type quantizer)
                                    : quantizer.elem;
 }
 
+/* A flatten keeps its input's type, yet the next layer's is inferred from the one it was given. */
+static tj_elem declared_input(const tj_lowering *l, const tj_node *node, tj_signal x)
+{
+    tj_layer before = tj_layer_of(node->in[0]->node);
+    tj_hw_type type = tj_config_type(&l->config, &before, "result", TJ_ANYWHERE);
+    return tj_has_word("Flatten Reshape", before.class_name) && tj_is_stated(type)
+               ? type.elem
+               : declared(x, (tj_hw_type){0});
+}
+
 static tj_elem sum_of_products(tj_elem x, tj_elem w, int64_t terms, tj_elem bias)
 {
     bool is_unsigned = x.is_unsigned && w.is_unsigned;
@@ -57,7 +67,7 @@ static tj_signal lower_product(tj_lowering *l, const tj_node *node, tj_signal **
         bias.value = tj_reshape(l->b, bias.value, TJ_DIMS(tj_count(bias.value)));
     }
     tj_elem exact =
-        sum_of_products(declared(x, (tj_hw_type){0}),
+        sum_of_products(declared_input(l, node, x),
                         declared(w, tj_quantizer_of(l->b->arena, node, TJ_DENSE_W)), terms,
                         has_bias ? declared(bias, tj_quantizer_of(l->b->arena, node, TJ_DENSE_B))
                                  : tj_fixed_type(1, 0, true));

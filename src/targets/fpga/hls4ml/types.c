@@ -61,9 +61,14 @@ tj_hw_type tj_hls4ml_result_type(const tj_lowering *l, const tj_value *result, t
     return is_inferred ? tj_hls4ml_type_or(l, "result", own) : tj_hls4ml_type(l, "result");
 }
 
-bool tj_hls4ml_merges_linear(const tj_config *config, const tj_layer *before)
+bool tj_hls4ml_drops_linear(const tj_config *config, const tj_layer *before, const tj_layer *linear)
 {
-    return tj_hls4ml_is_auto(config, before, "result")
+    tj_hw_type from = tj_config_type(config, before, "result", TJ_ANYWHERE),
+               to = tj_config_type(config, linear, "result", TJ_ANYWHERE);
+    bool is_auto = tj_hls4ml_is_auto(config, before, "result");
+    if (is_auto == tj_hls4ml_is_auto(config, linear, "result") && tj_elem_equal(from.elem, to.elem))
+        return true;
+    return is_auto
            && tj_is_kind(before, "Dense Conv1D Conv2D DepthwiseConv1D DepthwiseConv2D "
                                  "SeparableConv1D SeparableConv2D BatchNormalization Activation "
                                  "HardActivation ParametrizedActivation PReLU Softmax");

@@ -9,10 +9,11 @@
 #include "targets/fpga/lowering.h"
 
 enum {
-    LARGEST_TABLE = 1 << 16,
-    COARSER_STEPS = 3, /* a table's step starts this many bits coarser than its entries */
-    WIDEST_EVEN = 64,  /* the longest domain that is cut into equal steps */
-    MOST_LEADING = 10, /* bits of a float-like index */
+    MOST_SIZE_BITS = 16,
+    SPARE_SIZE_BITS = 8, /* of the largest table that a tolerance could need */
+    COARSER_STEPS = 3,   /* a table's step starts this many bits coarser than its entries */
+    WIDEST_EVEN = 64,    /* the longest domain that is cut into equal steps */
+    MOST_LEADING = 10,   /* bits of a float-like index */
     EXACT_ENTRY_BITS = 26,
     ENTRY_BITS = 56,
     FIRST_OCTAVE = -4,
@@ -169,6 +170,28 @@ static bool has_pole(tj_curve curve, tj_signal x)
            && !curve.is_second && x.high > 16 * x.low;
 }
 
+/* A table has the size that was stated, or that the knob gives it. */
+static tj_signal index_for(tj_lowering *l, tj_signal x, tj_curve curve, tj_knob *knob,
+                           tj_numbers_in *points)
+{
+    bool is_periodic = curve.op == &tj_op_map[TJ_SIN] || curve.op == &tj_op_map[TJ_COS];
+    bool floats = has_pole(curve, x) || (x.high - x.low > WIDEST_EVEN && !is_periodic);
+    int64_t stated = tj_config_number(&l->config, &l->layer, "TableSize", 0);
+    int size_bits =
+        (int)tj_min(SPARE_SIZE_BITS - tj_magnitude(l->config.tolerance), MOST_SIZE_BITS);
+    size_bits = stated                              ? tj_ceil_log2(stated)
+                : l->feeds_quantizer || is_periodic ? MOST_SIZE_BITS
+                                                    : size_bits;
+    int step = floats
+                   ? MOST_LEADING
+                   : (int)tj_min(size_bits + 1 - tj_magnitude(x.high - x.low), tj_fraction_of(&x));
+    if (!stated && !l->feeds_quantizer)
+        step = tj_knob_fraction(l, knob, 0.5, step + COARSER_STEPS) - COARSER_STEPS;
+    int64_t most = stated ? tj_max(stated, 2) : INT64_C(1) << size_bits;
+    return floats ? floating_index(l, x, (int)tj_max(step, 1), most, points)
+                  : even_index(l, x, step, most, points);
+}
+
 tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *role)
 {
     tj_builder *b = l->b;
@@ -177,29 +200,14 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
     function f = {curve, x.high > 0 ? ramp_of(b, curve) : 0};
     double readers = (double)tj_count(x.value)->number;
     tj_knob *entry_knob = tj_next_knob(l, readers * 16), *step_knob = tj_next_knob(l, readers * 16);
-    int fraction = EXACT_ENTRY_BITS, step = EXACT_ENTRY_BITS;
-    if (!l->feeds_quantizer) {
-        fraction = tj_knob_fraction(l, entry_knob, 0.5, INT16_MAX);
-        step = tj_knob_fraction(l, step_knob, 0.5, INT16_MAX) - COARSER_STEPS;
-    }
-    int64_t most = tj_config_number(&l->config, &l->layer, "TableSize", 0);
-    step = most ? EXACT_ENTRY_BITS : step;
-    most = most                 ? tj_max(most, 2)
-           : l->feeds_quantizer ? LARGEST_TABLE
-                                : 1 << (l->knobs->effort * 2 / 3 + 1);
-
+    int fraction =
+        l->feeds_quantizer ? EXACT_ENTRY_BITS : tj_knob_fraction(l, entry_knob, 0.5, INT16_MAX);
     tj_hw_type stated = tj_stated(l, role);
     double error = ldexp(0.5, -(tj_is_stated(stated) ? tj_fraction_bits(stated.elem) : fraction));
     double low = x.low < 0 ? flat_from(b, f, x.low, x.high, error) : x.low;
     double high = x.high > 0 ? flat_from(b, f, x.high, x.low, error) : x.high;
-    tj_signal inside = tj_clamped(l, x, low, high), index;
     tj_numbers_in points;
-    bool is_periodic = curve.op == &tj_op_map[TJ_SIN] || curve.op == &tj_op_map[TJ_COS];
-    if (has_pole(curve, inside) || (high - low > WIDEST_EVEN && !is_periodic))
-        index =
-            floating_index(l, inside, (int)tj_max(tj_min(step, MOST_LEADING), 1), most, &points);
-    else
-        index = even_index(l, inside, step, most, &points);
+    tj_signal index = index_for(l, tj_clamped(l, x, low, high), curve, step_knob, &points);
     tj_signal y = tj_look_up(l, make_table(l, f, points, fraction, role), index);
     if (f.ramp == 0)
         return y;
