@@ -142,7 +142,7 @@ static tj_status run_move(tj_machine *m, const tj_node *atom, const tj_tensor *i
                           tj_tensor *result)
 {
     tj_tensor sources;
-    TJ_TRY(tj_find_sources(m, atom, in, &sources));
+    TJ_TRY(tj_find_sources(m, atom, in, NULL, &sources));
     for (int64_t i = 0, count = tj_tensor_count(result); i < count; i++) {
         tj_place_in source = tj_source_at(&sources, i);
         put_raw(result, i,

@@ -12,27 +12,36 @@ int tj_moved_operand_count(const tj_node *atom)
     return atom->op == &tj_op_concat ? atom->input_count : atom->op == &tj_op_write ? 2 : 1;
 }
 
-static tj_item *named_elements(tj_machine *m, tj_tensor tensor, int64_t operand)
+/* Names that are `kept` serve any tensor that is no larger. */
+static tj_item *named_elements(tj_machine *m, tj_tensor tensor, int64_t operand, tj_blob **kept)
 {
+    int64_t count = tj_tensor_count(&tensor);
     tensor.elem = TJ_ELEM(TJ_I64);
+    tensor.blob = kept ? *kept : NULL;
+    if (tensor.blob && tensor.blob->size >= (size_t)count * sizeof(int64_t))
+        return tj_item_stored(m, &tensor);
     if ((m->status = tj_tensor_allocate(m->arena, &tensor)))
         return NULL;
-    for (int64_t i = 0, count = tj_tensor_count(&tensor); i < count; i++)
+    for (int64_t i = 0; i < count; i++)
         ((int64_t *)tensor.blob->data)[i] = MARK | (operand << POSITION_BITS | i) << 1;
     tj_item *item = tj_item_stored(m, &tensor);
-    tj_blob_drop(tensor.blob);
+    if (kept)
+        tj_keep_blob(m->arena, *kept = tensor.blob);
+    else
+        tj_blob_drop(tensor.blob);
     return item;
 }
 
 tj_status tj_find_sources(tj_machine *m, const tj_node *atom, const tj_tensor *in,
-                          tj_tensor *sources)
+                          tj_blob **scratch, tj_tensor *sources)
 {
     tj_item **items = calloc((size_t)atom->input_count, sizeof(tj_item *));
     if (!items)
         return m->status = tj_fail(m->arena, "out of memory");
     for (int i = 0; i < atom->input_count && !m->status; i++)
-        items[i] = i < tj_moved_operand_count(atom) ? named_elements(m, in[i], i)
-                                                    : tj_item_stored(m, &in[i]);
+        items[i] = i < tj_moved_operand_count(atom)
+                       ? named_elements(m, in[i], i, i ? NULL : scratch)
+                       : tj_item_stored(m, &in[i]);
     tj_item *moved = m->status ? NULL : tj_item_lazy(m, atom, items);
     if (moved)
         moved->tensor.elem = TJ_ELEM(TJ_I64);

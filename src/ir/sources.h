@@ -12,9 +12,11 @@ typedef struct {
 
 /* How many of the atom's operands hold elements; the others hold positions. */
 int tj_moved_operand_count(const tj_node *atom);
-/* Only operands that hold positions need contents. The caller drops the blob of `sources`. */
+/* Only operands that hold positions need contents. The caller drops the blob of `sources`. A
+ * `scratch` that is not null starts at null, lives in the arena, and spares later calls the cost of
+ * a large first operand. */
 tj_status tj_find_sources(tj_machine *m, const tj_node *atom, const tj_tensor *in,
-                          tj_tensor *sources);
+                          tj_blob **scratch, tj_tensor *sources);
 tj_place_in tj_source_at(const tj_tensor *sources, int64_t position);
 
 #endif

@@ -111,7 +111,7 @@ static tj_status find_move(tj_walk *w, const tj_node *atom, tj_operand *const *i
             memset(tensors[i].blob->data, 0, tensors[i].blob->size);
         }
     }
-    TJ_TRY(tj_find_sources(&w->machine, atom, tensors, &sources));
+    TJ_TRY(tj_find_sources(&w->machine, atom, tensors, &w->names, &sources));
     tj_keep_blob(arena, sources.blob);
     int64_t count = tj_tensor_count(&sources);
     *m = (move){TJ_NEW(arena, int32_t, count)};

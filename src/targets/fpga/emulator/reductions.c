@@ -106,16 +106,16 @@ static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int
 
 tj_status tj_lower_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out)
 {
+    const tj_lanes x = tj_lanes_in(w, in);
     layout y = {in->tensor, in->tensor};
     tj_elem elem = out->tensor.elem;
     for (int axis = 0; axis < y.space.rank; axis++)
         y.roles[axis] = tj_attr_axes(reduce, "axes") >> axis & 1 ? TERM : ROW;
     if (tj_fn_of(reduce) == TJ_ADD && (elem.kind == TJ_FIXED || tj_is_float(elem)))
         out->lanes =
-            lower(w, reduce, &y,
-                  (tj_sum){in->lanes, .accum = elem, .interleave = 1, .alarm = TJ_NO_ALARM});
+            lower(w, reduce, &y, (tj_sum){x, .accum = elem, .interleave = 1, .alarm = TJ_NO_ALARM});
     else
-        out->lanes = combine_pairs(w, reduce, terms_of(w, &y, in->lanes), size_of(&y, TERM));
+        out->lanes = combine_pairs(w, reduce, terms_of(w, &y, x), size_of(&y, TERM));
     return TJ_OK;
 }
 

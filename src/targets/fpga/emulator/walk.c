@@ -193,12 +193,14 @@ static tj_status lower_scan(tj_walk *w, const tj_node *scan, tj_operand *const *
 
 static tj_status lower_body(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
 {
-    const tj_node *outer = w->accumulator;
-    if (tj_find_attr(node->attrs, node->op->attr_count, "accum"))
-        w->accumulator = node;
-    tj_status status = lower_graph(w, node->body, in, out);
-    w->accumulator = outer;
-    return status;
+    if (!tj_find_attr(node->attrs, node->op->attr_count, "accum"))
+        return lower_graph(w, node->body, in, out);
+    w->accumulator = node;
+    TJ_TRY(lower_graph(w, node->body, in, out));
+    w->accumulator = NULL;
+    /* Its watch sees the result even if the body needed no cast. */
+    tj_lanes_cast(&w->lowering, tj_lanes_in(w, out), out->tensor.elem, tj_alarm_of(w, node));
+    return TJ_OK;
 }
 
 static tj_status compute(tj_walk *w, const tj_node *atom, tj_operand *const *in, tj_operand *out)

@@ -18,6 +18,7 @@ typedef struct {
     const char *layer;
     const tj_node *accumulator; /* whose body is being walked */
     tj_table by_node;           /* what a loop's next round can use again */
+    tj_blob *names;             /* for tj_find_sources */
     int64_t elements;
 } tj_walk;
 
