@@ -55,8 +55,7 @@ static inline void rt_load_whole_tile(const rt_tile *t, const rt_step *s)
             RT_UNROLL
             for (int l = 0; l < RT_LANES; l++) {
                 const float *from = x + (first + l) * count + begin;
-                __builtin_prefetch((const void *)((uintptr_t)from + RT_TILE * count * sizeof *x), 0,
-                                   2);
+                __builtin_prefetch(from + RT_TILE * count, 0, 2);
                 square[l] = v_load(from, size);
             }
             v_transpose(square);

@@ -115,7 +115,7 @@ static inline void RT_OWN(rt_convert)(rt_tile *t, const rt_step *s)
     const int shift = s->shifts[0];
     for (RT_INT *y = RT_ROW(s->result); a < end; y += RT_TILE) {
         const int64_t *x = t->memory + *a++;
-        if (s->source == RT_INT32) {
+        if (s->source == RT_INT32) { // NOLINT(bugprone-branch-clone): it cannot see into them
             RT_EACH_LANE(l)
                 y[l] = RT_LEFT(((const int32_t *)x)[l], shift);
         } else {

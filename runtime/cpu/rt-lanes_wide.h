@@ -18,11 +18,27 @@ static inline void rt_sight_raw(rt_tile *t, const rt_step *s, rt_wide x, int shi
         rt_sight(t, s, (double)rt_wide_value(x, shift - s->fraction));
 }
 
+/* In wide lanes, RT_SUM_PLAIN has terms of 64 bits and a total of 128. */
+static inline rt_wide rt_long_sum(const rt_tile *t, const rt_step *s, const int64_t *block,
+                                  const uint32_t *terms, int lane)
+{
+    const int64_t offset = rt_rounding_offset(s->format.rounding, s->dropped);
+    const int dropped = s->dropped & 63;
+    __int128 sum = 0;
+    for (const int64_t *entry = block + 2; entry < block + 2 + 2 * block[1]; entry += 2) {
+        const int64_t x = (int64_t)rt_lane(RT_WIDE, t->memory + terms[entry[0]], lane).low;
+        sum += ((__int128)x * entry[1] + offset) >> dropped;
+    }
+    return rt_wide_left(rt_wide_of(sum), s->shifts[0]);
+}
+
 static inline rt_wide rt_wide_sum(rt_tile *t, const rt_step *s, const int64_t *block, int64_t i,
                                   int lane, int *overflows)
 {
     const uint32_t *terms = rt_table(t, s, 0) + i / s->columns * s->terms;
     rt_wide sum = rt_wide_operand(t, s, 1, i, lane);
+    if (s->op == RT_SUM_PLAIN)
+        return rt_wide_add(sum, rt_long_sum(t, s, block, terms, lane));
     rt_sight_raw(t, s, sum, 0);
     for (const int64_t *entry = block + 2; entry < block + 2 + 2 * block[1]; entry += 2) {
         const rt_wide product =

@@ -54,7 +54,7 @@ static json_t *manifest_of(tj_arena *arena, const tj_graph *graph, const tj_emul
                            const char *entry)
 {
     json_t *watches = json_array(), *traces = json_array(), *limits = json_array();
-    for (const tj_watch *w = e->watches.at; w < e->watches.at + e->watches.count; w++)
+    for (const tj_watched *w = e->watches.at; w < e->watches.at + e->watches.count; w++)
         json_array_append_new(watches,
                               json_pack("{so so ss}", "layer", tj_name_json(arena, w->layer),
                                         "role", tj_name_json(arena, w->role), "type",

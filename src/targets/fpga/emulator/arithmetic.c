@@ -52,7 +52,7 @@ static bool leaves(int op, range x, range y)
                           : op == RT_MAX && x.low >= y.high;
 }
 
-tj_lanes tj_lanes_map(tj_lowering *l, int op, const tj_lanes *operands)
+tj_lanes tj_lanes_map(tj_drafting *l, int op, const tj_lanes *operands)
 {
     tj_lanes in[3] = {operands[0], operands[1]};
     int common = (int)tj_max(in[0].fraction, in[1].fraction);
@@ -68,31 +68,31 @@ tj_lanes tj_lanes_map(tj_lowering *l, int op, const tj_lanes *operands)
     const range all = hull(hull(a, b), (range){y.low, y.high});
     rt_step step = step_on(y, op, tj_kind_holding(all.low, all.high), TJ_NO_ALARM);
     for (int i = 0; i < 2; i++) {
-        in[i] = tj_lanes_as(l, in[i], step.kind, tj_is_zero(in[i]) ? at[i] : in[i].fraction);
+        in[i] = tj_lanes_as(l, in[i], step.kind, tj_is_all_zero(in[i]) ? at[i] : in[i].fraction);
         step.shifts[i] = (int16_t)(at[i] - in[i].fraction);
     }
     if (op == RT_SELECT)
         in[2] = tj_lanes_as(l, operands[2], step.kind, 0);
-    return tj_with_range(tj_emit(l, step, in, op == RT_SELECT ? 3 : 2), fraction, own.low,
+    return tj_with_range(tj_emit_step(l, step, in, op == RT_SELECT ? 3 : 2), fraction, own.low,
                          own.high);
 }
 
-static void sight(tj_lowering *l, tj_lanes x, int watch)
+static void sight(tj_drafting *l, tj_lanes x, int watch)
 {
     rt_step step = step_on(x, RT_SIGHT, x.kind, (tj_alarm){watch});
-    step.fraction = (int16_t)(tj_is_zero(x) ? 0 : x.fraction);
+    step.fraction = (int16_t)(tj_is_all_zero(x) ? 0 : x.fraction);
     if (l->is_for_this_process && watch >= 0 && x.count)
-        tj_emit(l, step, &x, 1);
+        tj_emit_step(l, step, &x, 1);
 }
 
-static tj_lanes quantize(tj_lowering *l, tj_lanes x, tj_elem to, int nan_fault)
+static tj_lanes quantize(tj_drafting *l, tj_lanes x, tj_elem to, int nan_fault)
 {
     rt_step step = step_on(x, RT_QUANTIZE, 0, (tj_alarm){-1, nan_fault});
     step.format = tj_format_of(to);
     step.fraction = (int16_t)(tj_fraction_bits(to) + 2);
     double bound = ldexp(2, rt_quantized_bits(&step));
     step.kind = (uint8_t)tj_kind_holding(-bound, bound);
-    return tj_with_range(tj_emit(l, step, &x, 1), step.fraction, -bound, bound);
+    return tj_with_range(tj_emit_step(l, step, &x, 1), step.fraction, -bound, bound);
 }
 
 static int cast_op(tj_elem to, bool rounds, bool fits, int kind)
@@ -108,7 +108,7 @@ static int cast_op(tj_elem to, bool rounds, bool fits, int kind)
                : RT_CAST;
 }
 
-tj_lanes tj_lanes_cast(tj_lowering *l, tj_lanes x, tj_elem to, tj_alarm alarm)
+tj_lanes tj_lanes_cast(tj_drafting *l, tj_lanes x, tj_elem to, tj_alarm alarm)
 {
     sight(l, x, alarm.watch);
     x = x.kind == RT_DOUBLE ? quantize(l, x, to, alarm.nan_fault) : x;
@@ -118,7 +118,7 @@ tj_lanes tj_lanes_cast(tj_lowering *l, tj_lanes x, tj_elem to, tj_alarm alarm)
     const range type = {(double)rt_wide_value(rt_wide_limit(tj_format_of(to), true), 0),
                         (double)rt_wide_value(rt_wide_limit(tj_format_of(to), false), 0)};
     bool fits = tj_type_holds(to, own.low, own.high);
-    if (tj_is_zero(x) || (fits && !dropped))
+    if (tj_is_all_zero(x) || (fits && !dropped))
         return x;
 
     range all = hull(own, (range){x.low, fmax(x.high, 0) + ldexp(1, dropped)});
@@ -135,10 +135,10 @@ tj_lanes tj_lanes_cast(tj_lowering *l, tj_lanes x, tj_elem to, tj_alarm alarm)
                       fmax(fmin(own.high, type.high), type.low)};
     else if (!fits)
         own = type;
-    return tj_with_range(tj_emit(l, step, &x, 1), fraction, own.low, own.high);
+    return tj_with_range(tj_emit_step(l, step, &x, 1), fraction, own.low, own.high);
 }
 
-tj_lanes tj_lanes_position(tj_lowering *l, tj_lanes x, int64_t size, int fault)
+tj_lanes tj_lanes_position(tj_drafting *l, tj_lanes x, int64_t size, int fault)
 {
     const range own = range_at(x, 0);
     x = tj_lanes_as(l, x, tj_kind_holding(own.low, own.high) == RT_INT32 ? RT_INT32 : RT_INT64, 0);
@@ -146,7 +146,7 @@ tj_lanes tj_lanes_position(tj_lowering *l, tj_lanes x, int64_t size, int fault)
         return x;
     rt_step step = step_on(x, RT_POSITION, x.kind, (tj_alarm){-1, fault});
     step.terms = (int32_t)size;
-    return tj_with_range(tj_emit(l, step, &x, 1), 0, 0, (double)size - 1);
+    return tj_with_range(tj_emit_step(l, step, &x, 1), 0, 0, (double)size - 1);
 }
 
 /* The kind and the range of a table's entries, and where they are kept. */
@@ -155,7 +155,7 @@ typedef struct {
     int64_t data;
 } stored_table;
 
-static stored_table store_table(tj_lowering *l, const tj_tensor *table)
+static stored_table store_table(tj_drafting *l, const tj_tensor *table)
 {
     int count = (int)tj_tensor_count(table);
     tj_cell *cells = TJ_NEW(l->arena, tj_cell, count);
@@ -178,7 +178,7 @@ static stored_table store_table(tj_lowering *l, const tj_tensor *table)
                                  : tj_keep_data(l, cells, (size_t)count * sizeof *cells)};
 }
 
-tj_lanes tj_lanes_lookup(tj_lowering *l, const tj_tensor *table, tj_lanes index)
+tj_lanes tj_lanes_lookup(tj_drafting *l, const tj_tensor *table, tj_lanes index)
 {
     const struct {
         const tj_blob *blob;
@@ -194,11 +194,11 @@ tj_lanes tj_lanes_lookup(tj_lowering *l, const tj_tensor *table, tj_lanes index)
     step.data = (*known)->data;
     index = tj_lanes_as(l, index, RT_INT32, 0);
     y.count = index.count;
-    y.rows = tj_emit(l, step, &index, 1).rows;
+    y.rows = tj_emit_step(l, step, &index, 1).rows;
     return y;
 }
 
-tj_lanes tj_emit_for_host(tj_lowering *l, tj_host_step task, rt_step step, const tj_lanes *operands,
+tj_lanes tj_emit_for_host(tj_drafting *l, tj_host_step task, rt_step step, const tj_lanes *operands,
                           int operand_count)
 {
     step.op = RT_HOST;
@@ -206,11 +206,11 @@ tj_lanes tj_emit_for_host(tj_lowering *l, tj_host_step task, rt_step step, const
     step.watch = -1;
     step.port = l->result->host_steps.count;
     TJ_PUSH(l->arena, l->result->host_steps, task);
-    tj_lanes y = tj_emit(l, step, operands, operand_count);
+    tj_lanes y = tj_emit_step(l, step, operands, operand_count);
     return tj_is_float(task.elem) ? y : tj_with_type_range(y, task.elem);
 }
 
-tj_lanes tj_lanes_cells(tj_lowering *l, tj_lanes x, tj_elem type)
+tj_lanes tj_lanes_cells(tj_drafting *l, tj_lanes x, tj_elem type)
 {
     if (!tj_is_float(type))
         return tj_lanes_as(l, x, RT_INT64, tj_fraction_bits(type));

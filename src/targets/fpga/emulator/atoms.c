@@ -10,11 +10,11 @@ static tj_lanes broadcast(tj_walk *w, tj_lanes x, const tj_tensor *own, const tj
 {
     int64_t count = tj_tensor_count(space);
     return x.count == count ? x
-                            : tj_lanes_pick(&w->lowering, x,
+                            : tj_lanes_pick(&w->drafting, x,
                                             tj_positions_in(w, own, space, NULL, &count), count);
 }
 
-static tj_lanes is_zero(tj_lowering *l, tj_lanes x)
+static tj_lanes is_zero(tj_drafting *l, tj_lanes x)
 {
     return tj_lanes_map(l, RT_EQUAL, (tj_lanes[]){x, tj_lanes_of_number(l, WHOLE, 0, x.count)});
 }
@@ -22,15 +22,15 @@ static tj_lanes is_zero(tj_lowering *l, tj_lanes x)
 static tj_lanes map_on_host(tj_walk *w, const tj_node *map, tj_lanes *in)
 {
     for (int i = 0; i < map->input_count; i++)
-        in[i] = tj_lanes_cells(&w->lowering, in[i], map->in[i]->type.elem);
-    return tj_emit_for_host(&w->lowering, (tj_host_step){TJ_HOST_MAP, map, map->out->type.elem},
+        in[i] = tj_lanes_cells(&w->drafting, in[i], map->in[i]->type.elem);
+    return tj_emit_for_host(&w->drafting, (tj_host_step){TJ_HOST_MAP, map, map->out->type.elem},
                             (rt_step){.count = (int32_t)in->count}, in, map->input_count);
 }
 
 /* A float that is cast from an integer stays that integer until something computes with it. */
 static tj_lanes lower_cast(tj_walk *w, const tj_node *cast, tj_lanes x, int nan_fault)
 {
-    tj_lowering *l = &w->lowering;
+    tj_drafting *l = &w->drafting;
     tj_elem from = cast->in[0]->type.elem, to = cast->out->type.elem;
     if (tj_is_float(from) && to.kind != TJ_FIXED)
         return map_on_host(w, cast, &x);
@@ -66,7 +66,7 @@ static int op_of(tj_fn fn, tj_elem elem)
     }
 }
 
-tj_status tj_lower_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj_operand *out)
+tj_status tj_walk_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj_operand *out)
 {
     enum { WIDEST_FROM_FLOAT = 250 };
     tj_lanes x[3];
@@ -82,10 +82,10 @@ tj_status tj_lower_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj
     else if (op == RT_HOST)
         out->lanes = map_on_host(w, map, x);
     else if (fn == TJ_NOT)
-        out->lanes = is_zero(&w->lowering, x[0]);
+        out->lanes = is_zero(&w->drafting, x[0]);
     else
         out->lanes =
-            tj_lanes_map(&w->lowering, op, fn == TJ_SELECT ? (tj_lanes[]){x[1], x[2], x[0]} : x);
+            tj_lanes_map(&w->drafting, op, fn == TJ_SELECT ? (tj_lanes[]){x[1], x[2], x[0]} : x);
     return TJ_OK;
 }
 
@@ -133,14 +133,15 @@ static tj_lanes offset_from(tj_walk *w, const tj_node *read, tj_operand *const *
     int axis = index->count - 1;
     for (; !(index->at[axis]->axes >> (result->rank + operand - 1) & 1); axis--)
         stride *= in[0]->tensor.dims[axis];
-    int fault = tj_fault(w, tj_format(w->machine.arena, "layer \"%s\": an index is out of range",
-                                      w->layer ? w->layer : ""));
+    int fault =
+        tj_fault_number(w, tj_format(w->machine.arena, "layer \"%s\": an index is out of range",
+                                     w->layer ? w->layer : ""));
     tj_lanes at =
-        tj_lanes_position(&w->lowering, in[operand]->lanes, in[0]->tensor.dims[axis], fault);
+        tj_lanes_position(&w->drafting, in[operand]->lanes, in[0]->tensor.dims[axis], fault);
     if (stride > 1)
         at = tj_lanes_map(
-            &w->lowering, RT_MUL,
-            (tj_lanes[]){at, tj_lanes_of_number(&w->lowering, WHOLE, (double)stride, at.count)});
+            &w->drafting, RT_MUL,
+            (tj_lanes[]){at, tj_lanes_of_number(&w->drafting, WHOLE, (double)stride, at.count)});
     return broadcast(w, at, &in[operand]->tensor, result);
 }
 
@@ -154,20 +155,21 @@ static tj_status lower_lookup(tj_walk *w, const tj_node *read, tj_operand *const
     tj_tensor starts = out->tensor;
     starts.elem = TJ_ELEM(TJ_I32);
     starts.blob = &(tj_blob){.data = m->positions};
-    tj_lanes at = tj_lanes_of(&w->lowering, &starts);
+    tj_lanes at = tj_lanes_of(&w->drafting, &starts);
     for (int i = 1; i < read->input_count; i++) {
         if (in[i]->tensor.blob)
             continue;
         tj_lanes offset = offset_from(w, read, in, i, &out->tensor);
-        at = tj_is_zero(at) ? offset : tj_lanes_map(&w->lowering, RT_ADD, (tj_lanes[]){offset, at});
+        at = tj_is_all_zero(at) ? offset
+                                : tj_lanes_map(&w->drafting, RT_ADD, (tj_lanes[]){offset, at});
     }
-    out->lanes = tj_lanes_lookup(&w->lowering, &in[0]->tensor, at);
+    out->lanes = tj_lanes_lookup(&w->drafting, &in[0]->tensor, at);
     return TJ_OK;
 }
 
-tj_status tj_lower_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, tj_operand *out)
+tj_status tj_walk_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, tj_operand *out)
 {
-    tj_lowering *l = &w->lowering;
+    tj_drafting *l = &w->drafting;
     int moved = tj_moved_operand_count(atom);
     bool has_fixed_positions = true, are_exact = true;
     for (int i = moved; i < atom->input_count; i++)

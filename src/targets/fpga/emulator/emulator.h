@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const char *layer, *role;
     tj_elem type;
-} tj_watch;
+} tj_watched;
 
 typedef struct {
     const char *name;
@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     tj_lane_program program;
-    TJ_VEC(tj_watch) watches; /* by number */
+    TJ_VEC(tj_watched) watches; /* by number */
     TJ_VEC(tj_trace) traces;
     tj_elem *limits; /* by input: the type that it must lie in, if that is fixed point */
     TJ_VEC(tj_host_step) host_steps;

@@ -7,7 +7,7 @@
 /* Zero has so few fraction bits that it never makes another operand shift. */
 enum { FRACTION_OF_ZERO = -2048 };
 
-static tj_row *rows_of_step(tj_lowering *l, int step)
+static tj_row *rows_of_step(tj_drafting *l, int step)
 {
     int count = l->drafts.at[step].step.count;
     tj_row *rows = TJ_NEW(l->arena, tj_row, count);
@@ -16,7 +16,7 @@ static tj_row *rows_of_step(tj_lowering *l, int step)
     return rows;
 }
 
-tj_lanes tj_emit(tj_lowering *l, rt_step step, const tj_lanes *operands, int operand_count)
+tj_lanes tj_emit_step(tj_drafting *l, rt_step step, const tj_lanes *operands, int operand_count)
 {
     tj_draft draft = {step};
     for (int i = 0; i < operand_count; i++)
@@ -25,7 +25,7 @@ tj_lanes tj_emit(tj_lowering *l, rt_step step, const tj_lanes *operands, int ope
     return (tj_lanes){rows_of_step(l, l->drafts.count - 1), step.count, step.kind};
 }
 
-int64_t tj_keep_data(tj_lowering *l, const void *bytes, size_t size)
+int64_t tj_keep_data(tj_drafting *l, const void *bytes, size_t size)
 {
     int64_t **offset = (int64_t **)tj_table_slot(l->arena, &l->stored_data, bytes, size);
     if (!*offset) {
@@ -40,7 +40,7 @@ tj_lanes tj_with_range(tj_lanes x, int fraction, double low, double high)
 {
     x.low = fabs(low) > 0x1p52 ? low - fabs(low) * 0x1p-24 : low;
     x.high = fabs(high) > 0x1p52 ? high + fabs(high) * 0x1p-24 : high;
-    x.fraction = tj_is_zero(x) ? FRACTION_OF_ZERO : fraction;
+    x.fraction = tj_is_all_zero(x) ? FRACTION_OF_ZERO : fraction;
     return x;
 }
 
@@ -73,7 +73,7 @@ int tj_kind_holding(double low, double high)
     return size < 0x1p31 ? RT_INT32 : size < 0x1p63 ? RT_INT64 : RT_WIDE;
 }
 
-static tj_row constant_row(tj_lowering *l, int kind, rt_wide value)
+static tj_row constant_row(tj_drafting *l, int kind, rt_wide value)
 {
     const int64_t key[] = {kind, (int64_t)value.low, (int64_t)(value.low >> 64),
                            (int64_t)value.high, (int64_t)(value.high >> 64)};
@@ -94,7 +94,7 @@ static rt_wide bits_of(double value)
     return rt_wide_of((tj_cell){.f = value}.i);
 }
 
-static tj_lanes repeated(tj_lowering *l, tj_lanes x, tj_row row)
+static tj_lanes repeated(tj_drafting *l, tj_lanes x, tj_row row)
 {
     tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
     for (int64_t i = 0; i < x.count; i++)
@@ -104,7 +104,7 @@ static tj_lanes repeated(tj_lowering *l, tj_lanes x, tj_row row)
 }
 
 /* Without the low bits that are zero in every element. */
-static tj_lanes lanes_of_integers(tj_lowering *l, const rt_wide *raw, int64_t count, int fraction)
+static tj_lanes lanes_of_integers(tj_drafting *l, const rt_wide *raw, int64_t count, int fraction)
 {
     rt_wide low = count ? raw[0] : rt_wide_of(0), high = low;
     uint64_t bits = UINT64_C(1) << 63;
@@ -124,7 +124,7 @@ static tj_lanes lanes_of_integers(tj_lowering *l, const rt_wide *raw, int64_t co
     return x;
 }
 
-tj_lanes tj_lanes_of(tj_lowering *l, const tj_tensor *constant)
+tj_lanes tj_lanes_of(tj_drafting *l, const tj_tensor *constant)
 {
     int64_t count = tj_tensor_count(constant);
     if (tj_is_float(constant->elem)) {
@@ -139,7 +139,7 @@ tj_lanes tj_lanes_of(tj_lowering *l, const tj_tensor *constant)
     return lanes_of_integers(l, raw, count, tj_fraction_bits(constant->elem));
 }
 
-tj_lanes tj_lanes_of_number(tj_lowering *l, tj_elem type, double value, int64_t count)
+tj_lanes tj_lanes_of_number(tj_drafting *l, tj_elem type, double value, int64_t count)
 {
     const tj_cell given = {.f = value}, cell = tj_convert(given, TJ_ELEM(TJ_F64), type);
     if (tj_is_float(type))
@@ -153,26 +153,26 @@ tj_lanes tj_lanes_of_number(tj_lowering *l, tj_elem type, double value, int64_t 
 }
 
 /* A step's whole result is converted, once, however often views repeat its rows. */
-static int converted_step(tj_lowering *l, int source, int kind, int shift)
+static int converted_step(tj_drafting *l, int source, int kind, int shift)
 {
     const int key[] = {source, kind, shift};
     int **step = (int **)tj_table_slot(l->arena, &l->conversions, key, sizeof key);
     if (!*step) {
         const rt_step from = l->drafts.at[source].step;
         *step = tj_copy(l->arena, &l->drafts.count, sizeof(int));
-        tj_emit(l,
-                (rt_step){.op = RT_CONVERT,
-                          .kind = (uint8_t)kind,
-                          .source = from.kind,
-                          .count = from.count,
-                          .watch = -1,
-                          .shifts = {(int16_t)shift}},
-                &(tj_lanes){rows_of_step(l, source), from.count, from.kind}, 1);
+        tj_emit_step(l,
+                     (rt_step){.op = RT_CONVERT,
+                               .kind = (uint8_t)kind,
+                               .source = from.kind,
+                               .count = from.count,
+                               .watch = -1,
+                               .shifts = {(int16_t)shift}},
+                     &(tj_lanes){rows_of_step(l, source), from.count, from.kind}, 1);
     }
     return **step;
 }
 
-static tj_row converted_row(tj_lowering *l, tj_row row, int from, int kind, int shift)
+static tj_row converted_row(tj_drafting *l, tj_row row, int from, int kind, int shift)
 {
     if (row.step != TJ_CONSTANT_ROW)
         return (tj_row){converted_step(l, row.step, kind, shift), row.index};
@@ -180,13 +180,13 @@ static tj_row converted_row(tj_lowering *l, tj_row row, int from, int kind, int 
     return constant_row(l, kind, rt_wide_left(value, shift));
 }
 
-tj_lanes tj_lanes_as(tj_lowering *l, tj_lanes x, int kind, int fraction)
+tj_lanes tj_lanes_as(tj_drafting *l, tj_lanes x, int kind, int fraction)
 {
     int shift = fraction - x.fraction, from = x.kind;
     if (kind == from && !shift)
         return x;
     tj_lanes y = {NULL, x.count, kind, fraction, ldexp(x.low, shift), ldexp(x.high, shift)};
-    if (tj_is_zero(x))
+    if (tj_is_all_zero(x))
         return repeated(l, y, constant_row(l, kind, rt_wide_of(0)));
     tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
     for (int64_t i = 0; i < x.count; i++) {
@@ -201,7 +201,7 @@ tj_lanes tj_lanes_as(tj_lowering *l, tj_lanes x, int kind, int fraction)
     return y;
 }
 
-tj_lanes tj_lanes_join(tj_lowering *l, const tj_lanes *parts, int count)
+tj_lanes tj_lanes_join(tj_drafting *l, const tj_lanes *parts, int count)
 {
     tj_lanes all = {.fraction = FRACTION_OF_ZERO, .low = INFINITY, .high = -INFINITY};
     for (int i = 0; i < count; i++)
@@ -220,7 +220,7 @@ tj_lanes tj_lanes_join(tj_lowering *l, const tj_lanes *parts, int count)
     return all;
 }
 
-tj_lanes tj_lanes_pick(tj_lowering *l, tj_lanes x, const int32_t *positions, int64_t count)
+tj_lanes tj_lanes_pick(tj_drafting *l, tj_lanes x, const int32_t *positions, int64_t count)
 {
     tj_row *rows = TJ_NEW(l->arena, tj_row, count);
     for (int64_t i = 0; i < count; i++)
@@ -230,7 +230,7 @@ tj_lanes tj_lanes_pick(tj_lowering *l, tj_lanes x, const int32_t *positions, int
     return x;
 }
 
-tj_lanes tj_lanes_distinct(tj_lowering *l, tj_lanes x, int32_t **positions)
+tj_lanes tj_lanes_distinct(tj_drafting *l, tj_lanes x, int32_t **positions)
 {
     tj_table known = {0}; /* by step: for each of its rows, 1 + its place among the distinct ones */
     tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);

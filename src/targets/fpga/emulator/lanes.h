@@ -34,7 +34,7 @@ typedef struct {
     TJ_VEC(tj_draft) drafts;
     tj_text constants, data;
     tj_table constant_rows, conversions, tables, stored_data;
-} tj_lowering;
+} tj_drafting;
 
 /* What an overflow does. */
 typedef struct {
@@ -45,9 +45,9 @@ typedef struct {
 /* Rows. */
 
 /* Adds a step, and returns its result with no range. */
-tj_lanes tj_emit(tj_lowering *l, rt_step step, const tj_lanes *operands, int operand_count);
+tj_lanes tj_emit_step(tj_drafting *l, rt_step step, const tj_lanes *operands, int operand_count);
 /* Keeps bytes in the program, once, and returns their offset in its data. */
-int64_t tj_keep_data(tj_lowering *l, const void *bytes, size_t size);
+int64_t tj_keep_data(tj_drafting *l, const void *bytes, size_t size);
 /* The range is widened for the rounding of doubles. */
 tj_lanes tj_with_range(tj_lanes x, int fraction, double low, double high);
 tj_lanes tj_with_type_range(tj_lanes x, tj_elem type);
@@ -55,16 +55,16 @@ bool tj_type_holds(tj_elem type, double low, double high); /* as raw integers */
 int tj_kind_holding(double low, double high);
 /* An integer type or bool as the fixed-point type with its range. */
 tj_elem tj_as_fixed(tj_elem type);
-tj_lanes tj_lanes_of(tj_lowering *l, const tj_tensor *constant);
-tj_lanes tj_lanes_of_number(tj_lowering *l, tj_elem type, double value, int64_t count);
+tj_lanes tj_lanes_of(tj_drafting *l, const tj_tensor *constant);
+tj_lanes tj_lanes_of_number(tj_drafting *l, tj_elem type, double value, int64_t count);
 /* The same numbers in other lanes, with no fewer fraction bits. */
-tj_lanes tj_lanes_as(tj_lowering *l, tj_lanes x, int kind, int fraction);
-tj_lanes tj_lanes_join(tj_lowering *l, const tj_lanes *parts, int count);
-tj_lanes tj_lanes_pick(tj_lowering *l, tj_lanes x, const int32_t *positions, int64_t count);
+tj_lanes tj_lanes_as(tj_drafting *l, tj_lanes x, int kind, int fraction);
+tj_lanes tj_lanes_join(tj_drafting *l, const tj_lanes *parts, int count);
+tj_lanes tj_lanes_pick(tj_drafting *l, tj_lanes x, const int32_t *positions, int64_t count);
 /* Each row once. Picking `*positions` from that gives x again. */
-tj_lanes tj_lanes_distinct(tj_lowering *l, tj_lanes x, int32_t **positions);
+tj_lanes tj_lanes_distinct(tj_drafting *l, tj_lanes x, int32_t **positions);
 
-static inline bool tj_is_zero(tj_lanes x)
+static inline bool tj_is_all_zero(tj_lanes x)
 {
     return x.kind != RT_DOUBLE && x.low == 0 && x.high == 0;
 }
@@ -72,21 +72,21 @@ static inline bool tj_is_zero(tj_lanes x)
 /* Arithmetic, on operands of one size. */
 
 /* The operations from RT_ADD to RT_SELECT, whose condition comes last. */
-tj_lanes tj_lanes_map(tj_lowering *l, int op, const tj_lanes *operands);
-tj_lanes tj_lanes_cast(tj_lowering *l, tj_lanes x, tj_elem to, tj_alarm alarm);
+tj_lanes tj_lanes_map(tj_drafting *l, int op, const tj_lanes *operands);
+tj_lanes tj_lanes_cast(tj_drafting *l, tj_lanes x, tj_elem to, tj_alarm alarm);
 /* A position along an axis of this size, from 0. */
-tj_lanes tj_lanes_position(tj_lowering *l, tj_lanes x, int64_t size, int fault);
-tj_lanes tj_lanes_lookup(tj_lowering *l, const tj_tensor *table, tj_lanes index);
+tj_lanes tj_lanes_position(tj_drafting *l, tj_lanes x, int64_t size, int fault);
+tj_lanes tj_lanes_lookup(tj_drafting *l, const tj_tensor *table, tj_lanes index);
 /* As the interpreter's cells of a type, and a step on such cells. */
-tj_lanes tj_lanes_cells(tj_lowering *l, tj_lanes x, tj_elem type);
-tj_lanes tj_emit_for_host(tj_lowering *l, tj_host_step task, rt_step step, const tj_lanes *operands,
+tj_lanes tj_lanes_cells(tj_drafting *l, tj_lanes x, tj_elem type);
+tj_lanes tj_emit_for_host(tj_drafting *l, tj_host_step task, rt_step step, const tj_lanes *operands,
                           int operand_count);
 
 /* Sums. */
 
 typedef struct tj_weights tj_weights;
 /* `positions` in the tensor are by [group, column, term]. Without them it is a scalar. */
-tj_weights *tj_weights_of(tj_lowering *l, const tj_tensor *tensor, const int32_t *positions,
+tj_weights *tj_weights_of(tj_drafting *l, const tj_tensor *tensor, const int32_t *positions,
                           int64_t groups, int64_t columns, int64_t terms);
 
 typedef struct {
@@ -100,10 +100,10 @@ typedef struct {
 } tj_sum;
 
 /* The result is [row, group, column]. */
-tj_lanes tj_lanes_sum(tj_lowering *l, const tj_sum *sum);
+tj_lanes tj_lanes_sum(tj_drafting *l, const tj_sum *sum);
 
 /* Drops the steps that nothing needs, gives the rows of the others their places, and writes the
  * program, whose counts of ports and watches are in `head`. */
-tj_status tj_link_lanes(tj_lowering *l, rt_program head);
+tj_status tj_link_lanes(tj_drafting *l, rt_program head);
 
 #endif

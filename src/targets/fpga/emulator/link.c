@@ -10,7 +10,7 @@ typedef struct {
 } area;
 
 typedef struct {
-    tj_lowering *l;
+    tj_drafting *l;
     area *areas;      /* by step */
     TJ_VEC(int) live; /* steps, by the place of their areas */
     int64_t floor, top;
@@ -85,7 +85,7 @@ static int64_t table_of(const linker *k, const tj_lanes *x, uint32_t *table)
     return tj_keep_data(k->l, table, (size_t)x->count * sizeof *table);
 }
 
-tj_status tj_link_lanes(tj_lowering *l, rt_program head)
+tj_status tj_link_lanes(tj_drafting *l, rt_program head)
 {
     head.constant_bytes = (int64_t)l->constants.length;
     int64_t floor = head.constant_bytes / (int64_t)sizeof(int64_t), longest = 0;

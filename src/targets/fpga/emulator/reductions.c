@@ -33,7 +33,7 @@ static tj_lanes terms_of(tj_walk *w, const layout *y, tj_lanes x)
 {
     int64_t count;
     const int32_t *positions = positions_by(w, y, &y->terms, (int[ROLES]){0, 1, -1, 2}, &count);
-    return tj_lanes_pick(&w->lowering, x, positions, count);
+    return tj_lanes_pick(&w->drafting, x, positions, count);
 }
 
 static tj_weights *weights_of(tj_walk *w, const tj_node *node, const layout *y)
@@ -46,13 +46,13 @@ static tj_weights *weights_of(tj_walk *w, const tj_node *node, const layout *y)
     int64_t count, terms = size_of(y, TERM);
     if (y->weights.blob)
         return *known =
-                   tj_weights_of(&w->lowering, &y->weights,
+                   tj_weights_of(&w->drafting, &y->weights,
                                  positions_by(w, y, &y->weights, (int[ROLES]){-1, 0, 1, 2}, &count),
                                  size_of(y, GROUP), size_of(y, COLUMN), terms);
     bool is_float = tj_is_float(y->terms.elem);
     tj_cell one = is_float ? (tj_cell){.f = 1} : (tj_cell){.i = 1};
     const tj_tensor ones = {TJ_ELEM(is_float ? TJ_F64 : TJ_I64), .blob = &(tj_blob){.data = &one}};
-    return *known = tj_weights_of(&w->lowering, &ones, NULL, 1, 1, terms);
+    return *known = tj_weights_of(&w->drafting, &ones, NULL, 1, 1, terms);
 }
 
 /* Returns the sums in the order of the axes. */
@@ -60,7 +60,7 @@ static tj_lanes lower(tj_walk *w, const tj_node *node, const layout *y, tj_sum s
 {
     sum.terms = terms_of(w, y, sum.terms);
     sum.weights = weights_of(w, node, y);
-    tj_lanes sums = tj_lanes_sum(&w->lowering, &sum);
+    tj_lanes sums = tj_lanes_sum(&w->drafting, &sum);
     tj_tensor result = y->space;
     for (int axis = 0; axis < result.rank; axis++)
         result.dims[axis] = y->roles[axis] == TERM ? 1 : result.dims[axis];
@@ -75,7 +75,7 @@ static tj_lanes lower(tj_walk *w, const tj_node *node, const layout *y, tj_sum s
 /* Neighbours are combined, level by level. */
 static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int64_t terms)
 {
-    tj_lowering *l = &w->lowering;
+    tj_drafting *l = &w->drafting;
     tj_fn fn = tj_fn_of(reduce);
     tj_elem elem = reduce->out->type.elem;
     bool is_own = !tj_is_float(elem) && (fn == TJ_MIN || fn == TJ_MAX);
@@ -104,7 +104,7 @@ static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int
     return x;
 }
 
-tj_status tj_lower_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out)
+tj_status tj_walk_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out)
 {
     const tj_lanes x = tj_lanes_in(w, in);
     layout y = {in->tensor, in->tensor};
@@ -175,7 +175,7 @@ static layout accumulator_layout(tj_walk *w, const tj_node *node, tj_operand *x,
     const tj_tensor terms = {.rank = 4, .dims = {rows, window, groups, inputs}};
     if (groups > 1 && inputs > 1)
         x->lanes = tj_lanes_pick(
-            &w->lowering, x->lanes,
+            &w->drafting, x->lanes,
             tj_positions_in(w, &terms, &terms, (int[]){0, 0, 2, 1}, &(int64_t){0}), x->lanes.count);
     layout y = {{.rank = 5, .dims = {rows, window, inputs, groups, columns}},
                 {x->tensor.elem, 5, {rows, window, inputs, groups, 1}},
@@ -186,7 +186,7 @@ static layout accumulator_layout(tj_walk *w, const tj_node *node, tj_operand *x,
     return y;
 }
 
-tj_status tj_lower_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
+tj_status tj_walk_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
 {
     if (node->op == &tj_op_contract) {
         lower_contraction(w, node, in, out);
@@ -197,7 +197,7 @@ tj_status tj_lower_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, t
     TJ_EACH_NODE(inner, node->body) {
         tj_operand image = x;
         if (inner->op == &tj_op_slide)
-            TJ_TRY(tj_lower_node(w, inner, &(tj_operand *){&image}, &x));
+            TJ_TRY(tj_walk_node(w, inner, &(tj_operand *){&image}, &x));
     }
     bool has_bias = has_weights(node) && node->input_count > TJ_DENSE_B;
     tj_lanes bias = has_bias ? tj_lanes_in(w, in[TJ_DENSE_B]) : (tj_lanes){0};

@@ -36,7 +36,7 @@ static void measure(tj_weights *w, tj_arena *arena)
     }
 }
 
-tj_weights *tj_weights_of(tj_lowering *l, const tj_tensor *tensor, const int32_t *positions,
+tj_weights *tj_weights_of(tj_drafting *l, const tj_tensor *tensor, const int32_t *positions,
                           int64_t groups, int64_t columns, int64_t terms)
 {
     int64_t count = groups * columns * terms;
@@ -115,7 +115,7 @@ static int block_width(packer *p, const tj_cell *first, int64_t columns_left)
     return (double)weights * (p->op == RT_SUM_PAIRS ? 2.5 : 1.4) < (double)shared ? 1 : columns;
 }
 
-static int64_t pack(tj_lowering *l, const tj_sum *sum, int op, int kind)
+static int64_t pack(tj_drafting *l, const tj_sum *sum, int op, int kind)
 {
     tj_weights *w = sum->weights;
     if (w->data[kind][op])
@@ -163,7 +163,7 @@ static tj_elem unbounded(int fraction, int rounding)
 }
 
 /* A wrapping sum starts from all the bits of its bias, so that its total shows any overflow. */
-static tj_lanes start_of(tj_lowering *l, const tj_sum *sum)
+static tj_lanes start_of(tj_drafting *l, const tj_sum *sum)
 {
     if (!sum->bias)
         return tj_lanes_of_number(l, sum->accum, 0, 1);
@@ -189,9 +189,12 @@ static tj_lanes range_of_terms(const tj_sum *sum, int shift)
                          ceil(ldexp(high, shift)) + rounding);
 }
 
-static int free_op(const tj_sum *sum, const rt_step *step)
+static int free_op(const tj_sum *sum, const rt_step *step, double size)
 {
     int rounding = step->dropped ? sum->accum.rounding : TJ_ROUND_DOWN;
+    if (size >= 0x1p126 || step->dropped > 62
+        || tj_kind_holding(sum->terms.low, sum->terms.high) == RT_WIDE)
+        return RT_SUM;
     if (step->kind == RT_INT32 && rounding == TJ_ROUND_DOWN && sum->terms.low >= INT16_MIN
         && sum->terms.high <= INT16_MAX && sum->weights->largest <= INT16_MAX)
         return step->dropped || sum->weights->columns == 1 ? RT_SUM_SHORT : RT_SUM_PAIRS;
@@ -201,7 +204,7 @@ static int free_op(const tj_sum *sum, const rt_step *step)
                : RT_SUM;
 }
 
-static tj_lanes cycled(tj_lowering *l, tj_lanes x, int count)
+static tj_lanes cycled(tj_drafting *l, tj_lanes x, int count)
 {
     int32_t *positions = TJ_NEW(l->arena, int32_t, count);
     for (int i = 0, own = 0; i < count; i++, own = own + 1 < x.count ? own + 1 : 0)
@@ -210,12 +213,12 @@ static tj_lanes cycled(tj_lowering *l, tj_lanes x, int count)
 }
 
 /* The step has the result's fraction bits. */
-static tj_lanes emit_sum(tj_lowering *l, const tj_sum *sum, rt_step step, tj_lanes start)
+static tj_lanes emit_sum(tj_drafting *l, const tj_sum *sum, rt_step step, tj_lanes start)
 {
     const tj_lanes in[] = {tj_lanes_as(l, sum->terms, step.kind, sum->terms.fraction),
                            cycled(l, tj_lanes_as(l, start, step.kind, step.fraction), step.count)};
     step.data = pack(l, sum, step.op, step.kind);
-    return tj_emit(l, step, in, TJ_COUNT(in));
+    return tj_emit_step(l, step, in, TJ_COUNT(in));
 }
 
 /* How many bits of each term go into one sum of pairs; 0 if that would not pay. */
@@ -234,7 +237,7 @@ static int piece_bits(const tj_sum *sum)
 }
 
 /* Exact products are linear, so long terms can be summed a few bits at a time, in 32 bits. */
-static tj_lanes sum_in_pieces(tj_lowering *l, const tj_sum *sum, tj_lanes start, int bits)
+static tj_lanes sum_in_pieces(tj_drafting *l, const tj_sum *sum, tj_lanes start, int bits)
 {
     int32_t *positions;
     tj_sum part = *sum;
@@ -257,7 +260,7 @@ static tj_lanes sum_in_pieces(tj_lowering *l, const tj_sum *sum, tj_lanes start,
 }
 
 /* `size` bounds every product. */
-static tj_lanes sum_in_order(tj_lowering *l, const tj_sum *sum, rt_step step, tj_lanes start,
+static tj_lanes sum_in_order(tj_drafting *l, const tj_sum *sum, rt_step step, tj_lanes start,
                              double size)
 {
     const tj_elem accum = sum->accum;
@@ -272,12 +275,12 @@ static tj_lanes sum_in_order(tj_lowering *l, const tj_sum *sum, rt_step step, tj
     return tj_with_type_range(emit_sum(l, sum, step, start), accum);
 }
 
-static tj_lanes sum_fixed(tj_lowering *l, const tj_sum *sum)
+static tj_lanes sum_fixed(tj_drafting *l, const tj_sum *sum)
 {
     const tj_lanes x = sum->terms, start = start_of(l, sum);
     const tj_weights *w = sum->weights;
     int own = tj_fraction_bits(sum->accum);
-    int products = tj_is_zero(x) || !w->largest ? own : x.fraction + w->fraction;
+    int products = tj_is_all_zero(x) || !w->largest ? own : x.fraction + w->fraction;
     int fraction = wraps(sum->accum) ? (int)tj_max(tj_min(products, own), start.fraction) : own;
     rt_step step = step_of(sum);
     step.fraction = (int16_t)fraction;
@@ -297,9 +300,9 @@ static tj_lanes sum_fixed(tj_lowering *l, const tj_sum *sum)
         return sum_in_order(l, sum, step, start, product);
 
     double size = fmax(fmax(-terms.low, terms.high), fmax(-total.low, total.high));
-    step.kind = (uint8_t)tj_kind_holding(
-        0, fmax(fmax(size, ldexp(1, step.shifts[0])), product * (1 + 0x1p-24)));
-    step.op = (uint8_t)free_op(sum, &step);
+    size = fmax(fmax(size, ldexp(1, step.shifts[0])), product * (1 + 0x1p-24));
+    step.kind = (uint8_t)tj_kind_holding(0, size);
+    step.op = (uint8_t)free_op(sum, &step, size);
     tj_lanes y =
         step.kind != RT_INT32 && !step.dropped && piece_bits(sum)
             ? sum_in_pieces(l, sum, start, piece_bits(sum))
@@ -307,7 +310,7 @@ static tj_lanes sum_fixed(tj_lowering *l, const tj_sum *sum)
     return tj_lanes_cast(l, y, sum->accum, sum->alarm);
 }
 
-tj_lanes tj_lanes_sum(tj_lowering *l, const tj_sum *sum)
+tj_lanes tj_lanes_sum(tj_drafting *l, const tj_sum *sum)
 {
     if (!tj_is_float(sum->accum))
         return sum_fixed(l, sum);

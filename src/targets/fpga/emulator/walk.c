@@ -11,13 +11,13 @@ enum { MAX_ELEMENTS = 1 << 26, MAX_TOTAL_ELEMENTS = 1 << 28 };
 tj_lanes tj_lanes_in(tj_walk *w, tj_operand *x)
 {
     if (!x->lanes.rows)
-        x->lanes = tj_lanes_of(&w->lowering, &x->tensor);
+        x->lanes = tj_lanes_of(&w->drafting, &x->tensor);
     return x->lanes;
 }
 
-int tj_fault(tj_walk *w, const char *message)
+int tj_fault_number(tj_walk *w, const char *message)
 {
-    tj_strings *faults = &w->lowering.result->program.faults;
+    tj_strings *faults = &w->drafting.result->program.faults;
     tj_add_unique(w->machine.arena, faults, message);
     int number = 0;
     while (strcmp(faults->at[number], message) != 0)
@@ -33,14 +33,14 @@ static int64_t note_of(const tj_node *node, const char *name, int64_t fallback)
 
 static void name_watch(tj_walk *w, const tj_node *node, int number)
 {
-    tj_emulation *e = w->lowering.result;
+    tj_emulation *e = w->drafting.result;
     while (e->watches.count <= number)
-        TJ_PUSH(w->machine.arena, e->watches, (tj_watch){"", ""});
+        TJ_PUSH(w->machine.arena, e->watches, (tj_watched){"", ""});
     const tj_attr *role = tj_note(node, "role");
     if (e->watches.at[number].type.kind != TJ_FIXED)
-        e->watches.at[number] =
-            (tj_watch){w->layer ? w->layer : "",
-                       role && role->kind == TJ_ATTR_TEXT ? role->text : "", node->out->type.elem};
+        e->watches.at[number] = (tj_watched){w->layer ? w->layer : "",
+                                             role && role->kind == TJ_ATTR_TEXT ? role->text : "",
+                                             node->out->type.elem};
 }
 
 static int limit_input(tj_walk *w, const tj_node *cast)
@@ -51,11 +51,11 @@ static int limit_input(tj_walk *w, const tj_node *cast)
     for (int i = 0; !cast->graph->owner && i < cast->graph->inputs.count; i++) {
         if (cast->graph->inputs.at[i] != x)
             continue;
-        w->lowering.result->limits[i] = cast->out->type.elem;
-        return tj_fault(w,
-                        tj_format(w->machine.arena, "input \"%s\" has a value outside its type %s",
-                                  tj_input_name(cast->graph, i),
-                                  tj_elem_text(w->machine.arena, cast->out->type.elem)));
+        w->drafting.result->limits[i] = cast->out->type.elem;
+        return tj_fault_number(w, tj_format(w->machine.arena,
+                                            "input \"%s\" has a value outside its type %s",
+                                            tj_input_name(cast->graph, i),
+                                            tj_elem_text(w->machine.arena, cast->out->type.elem)));
     }
     return 0;
 }
@@ -99,8 +99,8 @@ int32_t *tj_positions_in(tj_walk *w, const tj_tensor *tensor, const tj_tensor *s
 static void store(tj_walk *w, tj_operand *x, int port, tj_elem type)
 {
     tj_lanes lanes = tj_lanes_in(w, x);
-    if (!tj_is_float(type) || tj_is_zero(lanes))
-        lanes = tj_lanes_as(&w->lowering, lanes, tj_is_float(type) ? RT_INT32 : RT_INT64, 0);
+    if (!tj_is_float(type) || tj_is_all_zero(lanes))
+        lanes = tj_lanes_as(&w->drafting, lanes, tj_is_float(type) ? RT_INT32 : RT_INT64, 0);
     const rt_step step = {.op = RT_STORE,
                           .kind = (uint8_t)lanes.kind,
                           .source = type.kind,
@@ -108,12 +108,12 @@ static void store(tj_walk *w, tj_operand *x, int port, tj_elem type)
                           .watch = -1,
                           .port = port,
                           .fraction = (int16_t)lanes.fraction};
-    tj_emit(&w->lowering, step, &lanes, 1);
+    tj_emit_step(&w->drafting, step, &lanes, 1);
 }
 
 static void trace(tj_walk *w, const tj_node *layer, tj_operand *results)
 {
-    tj_emulation *e = w->lowering.result;
+    tj_emulation *e = w->drafting.result;
     const tj_graph *graph = layer->graph;
     const char *name = layer->layer ? layer->layer : "";
     for (int i = 0; i < layer->output_count; i++) {
@@ -141,10 +141,10 @@ static tj_status lower_graph(tj_walk *w, const tj_graph *graph, tj_operand *cons
             operands[i] = values[node->in[i]->id];
         if (graph == w->graph)
             w->layer = node->layer;
-        TJ_TRY(tj_lower_node(w, node, operands, results));
+        TJ_TRY(tj_walk_node(w, node, operands, results));
         for (int i = 0; i < node->output_count; i++)
             values[node->out[i].id] = &results[i];
-        if (graph == w->graph && !w->lowering.is_for_this_process && note_of(node, "trace", 0))
+        if (graph == w->graph && !w->drafting.is_for_this_process && note_of(node, "trace", 0))
             trace(w, node, results);
     }
     for (int i = 0; i < graph->output->input_count; i++)
@@ -180,14 +180,14 @@ static tj_status lower_scan(tj_walk *w, const tj_node *scan, tj_operand *const *
             tj_operand *row = &results[carried + i];
             stacks[i * steps + step] =
                 tj_is_float(row->tensor.elem)
-                    ? tj_lanes_cells(&w->lowering, tj_lanes_in(w, row), row->tensor.elem)
+                    ? tj_lanes_cells(&w->drafting, tj_lanes_in(w, row), row->tensor.elem)
                     : tj_lanes_in(w, row);
         }
     }
     for (int i = 0; i < carried; i++)
         out[i] = *state[1 + i];
     for (int i = 0; i < stacked; i++)
-        out[carried + i].lanes = tj_lanes_join(&w->lowering, stacks + i * steps, (int)steps);
+        out[carried + i].lanes = tj_lanes_join(&w->drafting, stacks + i * steps, (int)steps);
     return TJ_OK;
 }
 
@@ -199,7 +199,7 @@ static tj_status lower_body(tj_walk *w, const tj_node *node, tj_operand *const *
     TJ_TRY(lower_graph(w, node->body, in, out));
     w->accumulator = NULL;
     /* Its watch sees the result even if the body needed no cast. */
-    tj_lanes_cast(&w->lowering, tj_lanes_in(w, out), out->tensor.elem, tj_alarm_of(w, node));
+    tj_lanes_cast(&w->drafting, tj_lanes_in(w, out), out->tensor.elem, tj_alarm_of(w, node));
     return TJ_OK;
 }
 
@@ -229,7 +229,7 @@ static tj_status take_type(tj_walk *w, const tj_value *value, tj_operand *x)
     return TJ_OK;
 }
 
-tj_status tj_lower_node(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
+tj_status tj_walk_node(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
 {
     tj_atom atom = node->op->atom;
     bool is_known = !tj_note(node, "watch") && !(w->accumulator && node->op == &tj_op_map[TJ_CAST]);
@@ -244,16 +244,16 @@ tj_status tj_lower_node(tj_walk *w, const tj_node *node, tj_operand *const *in, 
         return TJ_OK;
     }
     if (node->body)
-        return (tj_is_whole_sum(node, in) ? tj_lower_sum : lower_body)(w, node, in, out);
+        return (tj_is_whole_sum(node, in) ? tj_walk_sum : lower_body)(w, node, in, out);
     if (is_known && atom <= TJ_ATOM_REDUCE)
         return compute(w, node, in, out);
     if (atom == TJ_ATOM_MAP)
-        return tj_lower_map(w, node, in, out);
+        return tj_walk_map(w, node, in, out);
     if (atom == TJ_ATOM_READ || atom == TJ_ATOM_CONCAT
         || (atom == TJ_ATOM_WRITE && tj_fn_of(node) == TJ_FN_COUNT))
-        return tj_lower_move(w, node, in, out);
+        return tj_walk_move(w, node, in, out);
     if (atom == TJ_ATOM_REDUCE)
-        return tj_lower_reduce(w, node, in[0], out);
+        return tj_walk_reduce(w, node, in[0], out);
     if (atom == TJ_ATOM_CALL)
         return lower_graph(w, node->regions[0], in, out);
     if (atom == TJ_ATOM_SCAN && tj_dims_static(tj_attr_dims(node, "steps")))
@@ -268,7 +268,7 @@ tj_elem tj_emulated_port(tj_elem own)
 
 static tj_elem port_type(const tj_walk *w, tj_elem own)
 {
-    return w->lowering.is_for_this_process ? TJ_ELEM(TJ_F64) : tj_emulated_port(own);
+    return w->drafting.is_for_this_process ? TJ_ELEM(TJ_F64) : tj_emulated_port(own);
 }
 
 static tj_status load(tj_walk *w, int port, tj_operand *x)
@@ -283,13 +283,13 @@ static tj_status load(tj_walk *w, int port, tj_operand *x)
                           .count = (int32_t)tj_tensor_count(&x->tensor),
                           .watch = -1,
                           .port = port};
-    x->lanes = tj_emit(&w->lowering, step, NULL, 0);
+    x->lanes = tj_emit_step(&w->drafting, step, NULL, 0);
     if (!tj_is_float(given))
         x->lanes = tj_with_type_range(x->lanes, own);
     else if (!tj_is_float(own))
-        x->lanes = tj_lanes_cast(&w->lowering, x->lanes, tj_as_fixed(own), TJ_NO_ALARM);
+        x->lanes = tj_lanes_cast(&w->drafting, x->lanes, tj_as_fixed(own), TJ_NO_ALARM);
     else
-        x->nan_fault = tj_fault(
+        x->nan_fault = tj_fault_number(
             w, tj_format(w->machine.arena, "input \"%s\" has a NaN, which fixed point cannot hold",
                          tj_input_name(w->graph, port)));
     return TJ_OK;
@@ -313,7 +313,7 @@ tj_status tj_fpga_emulation(tj_arena *arena, const tj_graph *graph, bool is_for_
     if (emulation->host_steps.count && !is_for_this_process)
         return tj_fail(arena, "the emulator computes only with fixed point, not with %s",
                        tj_elem_text(arena, emulation->host_steps.at[0].elem));
-    return tj_link_lanes(&w.lowering, (rt_program){.watch_count = emulation->watches.count,
+    return tj_link_lanes(&w.drafting, (rt_program){.watch_count = emulation->watches.count,
                                                    .input_count = inputs,
                                                    .output_count = outputs});
 }

@@ -12,7 +12,7 @@ typedef struct {
 } tj_operand;
 
 typedef struct {
-    tj_lowering lowering;
+    tj_drafting drafting;
     tj_machine machine;
     const tj_graph *graph; /* the outermost */
     const char *layer;
@@ -24,7 +24,7 @@ typedef struct {
 
 tj_lanes tj_lanes_in(tj_walk *w, tj_operand *x);
 /* A number for a run's fault. */
-int tj_fault(tj_walk *w, const char *message);
+int tj_fault_number(tj_walk *w, const char *message);
 tj_alarm tj_alarm_of(tj_walk *w, const tj_node *node);
 /* Where each element of `space` lies in a tensor that broadcasts to it. If `ranks` is given, axes
  * with a lower one vary more slowly, and those with a negative one not at all. */
@@ -32,12 +32,12 @@ int32_t *tj_positions_in(tj_walk *w, const tj_tensor *tensor, const tj_tensor *s
                          const int *ranks, int64_t *count);
 
 /* Each fills in out->lanes. */
-tj_status tj_lower_node(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out);
-tj_status tj_lower_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj_operand *out);
-tj_status tj_lower_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, tj_operand *out);
-tj_status tj_lower_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out);
+tj_status tj_walk_node(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out);
+tj_status tj_walk_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj_operand *out);
+tj_status tj_walk_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, tj_operand *out);
+tj_status tj_walk_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out);
 /* A contraction or an accumulator that tj_is_whole_sum accepts. */
 bool tj_is_whole_sum(const tj_node *node, tj_operand *const *in);
-tj_status tj_lower_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out);
+tj_status tj_walk_sum(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out);
 
 #endif
