@@ -126,7 +126,7 @@ static void stack_rows(tj_machine *m, const tj_node *loop, int64_t step, tj_item
     }
 }
 
-static tj_status bind(tj_machine *m, tj_expr symbol, int64_t size)
+static tj_status set_symbol(tj_machine *m, tj_expr symbol, int64_t size)
 {
     if (size < 0 || size > TJ_MAX_SYMBOL)
         return m->status = tj_fail(m->arena, "%lld is not a valid size", (long long)size);
@@ -157,7 +157,7 @@ static tj_status run_loop(tj_machine *m, const tj_node *loop, tj_item *const *in
             stack_rows(m, loop, step, results, out);
         drop_all(results, loop->output_count);
     }
-    if (!m->status && tj_bound_symbol(loop) && !bind(m, tj_bound_symbol(loop), step))
+    if (!m->status && tj_bound_symbol(loop) && !set_symbol(m, tj_bound_symbol(loop), step))
         for (int i = carried; i < loop->output_count; i++)
             resize_stack(m, &loop->out[i], step, out[i]->tensor.blob->size, &out[i]);
     for (int i = 0; i < carried; i++)
@@ -175,7 +175,7 @@ static tj_status run_effect(tj_machine *m, const tj_node *node, tj_item *const *
         in[0]->tensor.blob = tj_blob_hold(in[1]->tensor.blob);
         tj_blob_drop(old);
     } else if (node->op == &tj_op_bind) {
-        bind(m, tj_bound_symbol(node), scalar_of(in[0]));
+        set_symbol(m, tj_bound_symbol(node), scalar_of(in[0]));
     } else if (node->op == &tj_op_tick) {
         *out = new_number(m, m->ticks++);
     } else {
