@@ -22,6 +22,6 @@ const char *tj_samples_text(tj_arena *arena, const tj_tensor *samples, int count
 tj_status tj_tensor_convert(tj_arena *arena, const tj_tensor *from, tj_elem elem, tj_tensor *to);
 
 /* table.c: .dat and .csv files. */
-tj_status tj_table_parse(tj_arena *arena, tj_bytes file, tj_tensor *table);
+tj_status tj_table_parse(tj_arena *arena, tj_bytes file, tj_tensor *tensor);
 
 #endif

@@ -192,3 +192,21 @@ def test_pytorch_keeps_the_axes_of_a_model_without_channels():
     config = hls4ml.utils.config_from_pytorch_model(module, (5, 4))
     model = hls4ml.converters.convert_from_pytorch_model(module, hls_config=config)
     assert model.get_output_variables()[0].shape == [5, 3]
+
+
+def test_a_live_keras_model_layer_by_layer(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    pytest.importorskip("torch")
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    parts = [keras.layers.Dense(3, "relu", name="fc"), keras.layers.Activation("softmax", name="p")]
+    original = keras.Sequential([keras.Input((4,)), *parts])
+    config = hls4ml.utils.config_from_keras_model(original, "name")
+    for layer in config["LayerName"].values():
+        layer["Trace"] = True
+    model = hls4ml.converters.convert_from_keras_model(original, hls_config=config)
+    assert model.graph["p"].class_name == "Softmax"
+    wanted, (_, got) = hls4ml.model.profiling.get_ymodel_keras(original, X), model.trace(X)
+    assert list(wanted) == list(got) == ["fc", "fc_relu", "p"]
+    for name, values in wanted.items():
+        np.testing.assert_allclose(got[name], values, atol=0.02 * np.ptp(values))
