@@ -5,6 +5,7 @@
 #include "driver/target.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cuda/cuda.h"
+#include "targets/fpga/verilog/verilog.h"
 
 static tj_status simulate_hls(tj_arena *arena, void **kept, const char *folder, int64_t samples,
                               const double *const *inputs, double *const *outputs)
@@ -19,6 +20,8 @@ static tj_status simulate_hls(tj_arena *arena, void **kept, const char *folder, 
 }
 
 static const tj_hardware hls = {tj_hls_write, simulate_hls, tj_hls_build, tj_hls_report};
+static const tj_hardware verilog = {tj_verilog_write, tj_verilog_simulate, tj_verilog_build,
+                                    tj_verilog_report};
 
 const tj_target tj_targets[] = {
     {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write},
@@ -27,6 +30,7 @@ const tj_target tj_targets[] = {
     {"cuda-sim", "cuda:compile", NULL, tj_cuda_write, .settle = tj_cuda_settle_simulated,
      .has_half_precision = true},
     {"hls", .write = tj_write_emulator, .hardware = &hls},
+    {"verilog", .write = tj_write_emulator, .hardware = &verilog},
     {NULL},
 };
 
