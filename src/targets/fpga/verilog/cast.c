@@ -79,7 +79,7 @@ static tj_wire round_wire(tj_netlist *n, tj_wire s, int dropped, tj_rounding rou
 static bool saturates(tj_elem type)
 {
     return type.overflow == TJ_SATURATE || type.overflow == TJ_SATURATE_SYMMETRIC
- || (type.overflow == TJ_WRAP_SIGN_MAGNITUDE && type.is_unsigned);
+           || (type.overflow == TJ_WRAP_SIGN_MAGNITUDE && type.is_unsigned);
 }
 
 static bool mirrors(tj_elem type)
@@ -107,18 +107,29 @@ static const tj_word *wrapped(tj_netlist *n, const tj_word *raw, tj_bit next, tj
     return result;
 }
 
+static bool only_wraps(tj_elem type)
+{
+    return type.overflow == TJ_WRAP && !type.saturation_bits;
+}
+
+/* Its sum is then made without the bits that are cut off. */
+static tj_wire wrapping(tj_netlist *n, tj_wire s, tj_wide low, tj_wide high)
+{
+    if (!s.sum)
+        return tj_constant_wire(((tj_wire_low(&s) - low) & (high - low)) + low);
+    if (tj_two_to(s.shift) > high - low
+        || !tj_fits_word(n, tj_width_for(low, high) + s.dropped - s.shift))
+        return tj_constant_wire(0);
+    s.wraps = true;
+    s.low = low >> s.shift;
+    s.high = high >> s.shift;
+    return s;
+}
+
 static tj_wire overflowed(tj_netlist *n, tj_wire s, tj_bit next, tj_elem to)
 {
     tj_wide low, high;
     tj_type_range(to, &low, &high);
-    if (!mirrors(to) && to.overflow != TJ_SATURATE_TO_ZERO && !to.saturation_bits) {
-        if (s.shift >= to.width)
-            return tj_constant_wire(0);
-        if (!s.sum)
-            return tj_constant_wire(((tj_wire_low(&s) - low) & (high - low)) + low);
-        const tj_word *kept = tj_slice_word(n, s.sum->word, 0, low >> s.shift, high >> s.shift);
-        return tj_word_wire(n, kept, s.shift);
-    }
     const tj_word *raw = tj_wire_word(n, s, 0), *other = wrapped(n, raw, next, to);
     tj_bit is_inside = tj_and_bits(n, tj_at_least(n, raw, low), tj_at_least(n, raw, high + 1) ^ 1);
     tj_word *result = tj_slice_word(n, raw, 0, low, high);
@@ -144,7 +155,8 @@ void tj_cast_wires(tj_netlist *n, tj_wire *wires, int64_t count, tj_elem from, t
     for (int64_t i = 0; i < count; i++) {
         tj_wire s = round_wire(n, wires[i], dropped, to.rounding);
         if (!saturates(to) && (tj_wire_low(&s) < low || tj_wire_high(&s) > high)) {
-            TJ_PUSH(n->arena, outside, s);
+            TJ_PUSH(n->arena, outside,
+                    only_wraps(to) && !s.is_clamped ? wrapping(n, s, low, high) : s);
             TJ_PUSH(n->arena, places, i);
             TJ_PUSH(n->arena, next,
                     mirrors(to) && next_at >= 0 ? tj_bit_of(tj_wire_word(n, wires[i], 0), next_at)
@@ -153,6 +165,13 @@ void tj_cast_wires(tj_netlist *n, tj_wire *wires, int64_t count, tj_elem from, t
         wires[i] = saturates(to) ? tj_clamp_wire(n, s, low, high) : s;
     }
     tj_settle_wires(n, outside.at, outside.count, TJ_AS_WORD);
-    for (int i = 0; i < outside.count; i++)
-        wires[places.at[i]] = overflowed(n, outside.at[i], next.at[i], to);
+    for (int i = 0; i < outside.count; i++) {
+        tj_wire s = outside.at[i];
+        if (!only_wraps(to))
+            s = overflowed(n, s, next.at[i], to);
+        else if (tj_wire_low(&s) < low || tj_wire_high(&s) > high)
+            s = wrapping(n, s, low, high);
+        tj_settle_wires(n, &s, 1, TJ_AS_WORD);
+        wires[places.at[i]] = s;
+    }
 }

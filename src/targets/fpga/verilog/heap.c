@@ -275,6 +275,10 @@ tj_word *tj_heap_sum(tj_netlist *n, tj_heap *heap, tj_wide rest)
             put(&r, column, bits->at[i]);
         put(&r, column, (tj_bit)((heap->offset - rest) >> column & 1));
     }
+    if (sum->width && has_one(&r, sum->width - 1) && height(&r, sum->width - 1) > 1) {
+        take_at(&r, sum->width - 1, 0); /* nothing is carried from the top, so adding 1 inverts */
+        heap->columns[sum->width - 1].at[0] ^= 1;
+    }
     reduce(&r);
     for (int column = 0; column < COLUMNS; column++) {
         if (column < sum->width && heap->columns[column].count)

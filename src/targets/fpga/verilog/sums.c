@@ -191,8 +191,9 @@ static partial build_output(family *f, const output *out, const tj_addends *adde
     heap_table(f, &narrow);
     heap_addends(f, addends, nodes);
     tj_heap_add_constant(&f->heap, s->constant);
-    f->heap.low = out->low; /* an input's digits are not independent */
-    f->heap.high = out->high;
+    /* The heap's own range takes the digits of a weight to be independent. */
+    f->heap.low = s->wraps ? s->low * tj_two_to(s->dropped) : out->low;
+    f->heap.high = s->wraps ? (s->high + 1) * tj_two_to(s->dropped) - 1 : out->high;
     tj_wide step = tj_two_to(s->dropped + (s->tie_bits > 0));
     tj_wide rest = f->keeps_offsets && !s->is_clamped ? f->heap.offset & -step : 0;
     return (partial){tj_heap_sum(f->n, &f->heap, rest), rest};
@@ -270,7 +271,7 @@ static void settle_family(family *f)
 
 static bool has_form(const tj_wire *s, tj_wire_form form)
 {
-    if (!s->sum || s->dropped || s->is_clamped)
+    if (!s->sum || s->dropped || s->is_clamped || s->wraps)
         return !s->sum;
     bool is_one = s->sum->word && !s->sum->right;
     return form == TJ_AS_SUM

@@ -21,6 +21,7 @@ typedef struct {
     int dropped, shift;
     int tie_bits;    /* if so many of the highest dropped bits are all 0, the floor is made even */
     bool is_clamped; /* else it cannot leave its range */
+    bool wraps;      /* into its range, which is that of some bits; only a cast sees this */
     int family;      /* wires of one family are likely to have sums in common */
 } tj_wire;
 
