@@ -3,7 +3,7 @@
 BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev \
 	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libhdf5-dev libyaml-dev \
 	libcmocka-dev
-TEST_PACKAGES = python3-dev python3-venv tcl
+TEST_PACKAGES = python3-dev python3-venv tcl iverilog verilator yosys
 LINT_PACKAGES = clang-format clang-tidy
 PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python

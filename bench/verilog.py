@@ -73,7 +73,9 @@ def designs(work: Path, sizes: list[int]) -> Iterator[tuple[str, str]]:
 def peer_cast(x: Any, match: re.Match[str]) -> Any:
     signed, width, integer = not match[1], int(match[2]), int(match[3])
     overflow, rounding = "SAT" * (match[5] == "saturate"), "RND" * (match[4] == "half_up")
-    return quantize(x, signed, integer - signed, width - integer, overflow or "WRAP", rounding or "TRN")
+    return quantize(
+        x, signed, integer - signed, width - integer, overflow or "WRAP", rounding or "TRN"
+    )
 
 
 def peer_quantizer(x: Any, name: str) -> Any:
@@ -183,7 +185,9 @@ def compare_luts(work: Path, sizes: list[int]) -> None:
 def time_solver(work: Path, library: Path) -> None:
     root, program = HERE.parent, work / "adders.so"
     flags = [f"-I{root / 'include'}", f"-I{root / 'src'}", f"-Wl,-rpath,{library.parent}"]
-    subprocess.run(["cc", "-shared", "-fPIC", *flags, HERE / "adders.c", library, "-o", program], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", *flags, HERE / "adders.c", library, "-o", program], check=True
+    )
     count_adders = ctypes.CDLL(str(program)).count_adders
     print("| 64x64 | Adders | Seconds | For LUTs | alkaid's adders | Its seconds |")
     print("| --- | --- | --- | --- | --- | --- |")
@@ -197,7 +201,9 @@ def time_solver(work: Path, library: Path) -> None:
         parts = cmvm_solve(weights.astype(np.float32), hard_dc=-1, search_all_decompose_dc=False)
         spent = time.process_time() - start
         theirs = sum(op.opcode in (0, 1) for part in parts for op in part.ops)
-        print(f"| seed {seed} | {adders[0]:,} | {seconds[0]:.3f} | {seconds[1]:.3f} | {theirs:,} | {spent:.2f} |")
+        print(
+            f"| seed {seed} | {adders[0]:,} | {seconds[0]:.3f} | {seconds[1]:.3f} | {theirs:,} | {spent:.2f} |"
+        )
     print()
 
 
@@ -217,8 +223,15 @@ def place_and_route(work: Path) -> None:
         )
         shutil.copy(HERE / "pins.v", folder)
         subprocess.run(["yosys", "-qq", "-p", script], cwd=folder, check=True)
-        options = f"--hx8k --package ct256 --json pins.json --freq {1000 / period} --report fit.json"
-        subprocess.run(["nextpnr-ice40", "-q", "--timing-allow-fail", *options.split()], cwd=folder, check=True, capture_output=True)
+        options = (
+            f"--hx8k --package ct256 --json pins.json --freq {1000 / period} --report fit.json"
+        )
+        subprocess.run(
+            ["nextpnr-ice40", "-q", "--timing-allow-fail", *options.split()],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
         (clock,) = json.loads((folder / "fit.json").read_text())["fmax"].values()
         cells = json.loads((folder / "counts.json").read_text())["design"]["num_cells_by_type"]
         print(

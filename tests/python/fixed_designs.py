@@ -147,7 +147,7 @@ def perceptron(seed, reuses=(1,)):
     z = d.input((1, 4))
     h = d.activation(d.dense(x, 4, d.pick(*reuses), d.pick(2, 5, 8)))
     g = d.merge(d.activation(d.dense(h, 4, d.pick(*reuses))), h)
-    return d, d.text(d.dense(g, 3, d.pick(*reuses)), d.merge(h, z))
+    return d.text(d.dense(g, 3, d.pick(*reuses)), d.merge(h, z))
 
 
 def convolutional(seed, reuses=(1,)):
@@ -159,4 +159,4 @@ def convolutional(seed, reuses=(1,)):
     g = d.merge(d.conv(h, 2, d.pick(*reuses), d.pick(1, 2), True, parallel), h)
     pooled = d.pool(g)
     head = d.dense(d.flatten(d.pick(d.global_pool, d.activation)(pooled)), 3, d.pick(*reuses))
-    return d, d.text(head, *d.pick((), (pooled,)))
+    return d.text(head, *d.pick((), (pooled,)))
