@@ -36,19 +36,26 @@ int tj_knob_fraction(const tj_lowering *l, tj_knob *knob, double size, int usefu
     return (int)tj_min(fraction, useful);
 }
 
+/* With samples, a type holds what was seen and one bit more, and saturates. */
+static tj_elem within_samples(const tj_lowering *l, const tj_knob *knob, tj_elem type)
+{
+    if (!l->knobs->input_sizes || knob->seen <= 0 || l->is_exact)
+        return type;
+    tj_elem observed =
+        tj_type_for(type.is_unsigned ? 0 : -2 * knob->seen, 2 * knob->seen, tj_fraction_bits(type));
+    observed.overflow = TJ_SATURATE;
+    return observed.width < type.width ? observed : type;
+}
+
 tj_elem tj_knob_type(const tj_lowering *l, tj_knob *knob, double low, double high, int useful)
 {
-    double bound = fmax(-low, high), size = knob->seen >= 0 ? knob->seen : fmin(bound, 1);
-    tj_elem grid = {TJ_FIXED, 1, .rounding = TJ_ROUND_HALF_UP};
-    int fraction = l->is_exact ? (int)tj_min(useful, EXACT_BITS - tj_magnitude(fmin(bound, 1)))
-                               : tj_knob_fraction(l, knob, size, useful);
-    grid.integer = (int16_t)(1 - fraction);
+    double bound = fmin(fmax(-low, high), 1);
+    int fraction = l->is_exact
+                       ? (int)tj_min(useful, EXACT_BITS - tj_magnitude(bound))
+                       : tj_knob_fraction(l, knob, knob->seen >= 0 ? knob->seen : bound, useful);
+    tj_elem grid = {TJ_FIXED, 1, (int16_t)(1 - fraction), .rounding = TJ_ROUND_HALF_UP};
     tj_elem type = tj_type_for(tj_on_grid(low, grid), tj_on_grid(high, grid), fraction);
-    if (l->knobs->input_sizes && knob->seen > 0 && !l->is_exact) {
-        tj_elem observed = tj_type_for(low < 0 ? -2 * size : 0, 2 * size, fraction);
-        observed.overflow = TJ_SATURATE;
-        type = !type.width || observed.width < type.width ? observed : type;
-    }
+    type = type.width ? within_samples(l, knob, type) : type;
     type.rounding = fraction < useful ? TJ_ROUND_HALF_UP : TJ_ROUND_DOWN;
     return type;
 }
@@ -76,4 +83,17 @@ tj_signal tj_ready(tj_lowering *l, tj_signal *x, const char *role)
     }
     l->serial = serial + 1; /* so later knobs are the same ones, whether or not this one is used */
     return *x;
+}
+
+tj_signal tj_settled(tj_lowering *l, tj_signal x)
+{
+    if (x.is_raw)
+        return tj_ready(l, &x, "result");
+    if (x.encoding == TJ_XNOR)
+        return x;
+    if (!l->knobs->input_sizes)
+        return tj_cast_to(l, x, x.value->type.elem, "result", false);
+    tj_knob *knob = tj_next_knob(l, 0);
+    knob->room = 0;
+    return tj_cast_for_knob(l, knob, x, within_samples(l, knob, x.value->type.elem), "result");
 }

@@ -98,10 +98,8 @@ static tj_signal finish(tj_lowering *l, const tj_value *result, tj_signal x)
     tj_hw_type type = l->config.as_hls4ml ? tj_hls4ml_result_type(l, result, x)
                                           : tj_config_type(&l->config, &l->layer, "result",
                                                            is_quantized ? TJ_BY_NAME : TJ_ANYWHERE);
-    if (!tj_is_stated(type)) {
-        x = tj_ready(l, &x, "result");
-        return x.encoding == TJ_XNOR ? x : tj_cast_to(l, x, x.value->type.elem, "result", false);
-    }
+    if (!tj_is_stated(type))
+        return tj_settled(l, x);
     if (x.encoding == TJ_XNOR && type.elem.width == 1) /* as hls4ml's files spell that type */
         return x;
     if (type.encoding == TJ_XNOR)

@@ -115,6 +115,9 @@ tj_signal tj_cast_for_knob(tj_lowering *l, tj_knob *knob, tj_signal x, tj_elem t
 /* Rounds a raw signal, in place, so that its other users share that. */
 tj_signal tj_ready(tj_lowering *l, tj_signal *x, const char *role);
 
+/* A layer's result, where no type is stated for it. */
+tj_signal tj_settled(tj_lowering *l, tj_signal x);
+
 /* weights.c */
 typedef struct {
     double *at;

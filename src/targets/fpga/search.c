@@ -259,11 +259,11 @@ static tj_status turn_group(search *s, candidate *group, int count, int bits)
     return count > 1 ? turn_group(s, group + count / 2, count - count / 2, bits) : TJ_OK;
 }
 
-static tj_status turn_by(search *s, candidate *all, int bits)
+static tj_status turn_by(search *s, candidate *all, int bits, double least_cost)
 {
     int count = s->knobs->all.count;
     for (int i = 0; i < count; i++)
-        all[i].is_stuck = false;
+        all[i].is_stuck = all[i].knob->cost < least_cost;
     while (s->work <= s->budget) {
         int left = 0;
         for (candidate *c = all; c < all + count; c++) {
@@ -280,13 +280,17 @@ static tj_status turn_by(search *s, candidate *all, int bits)
     return TJ_OK;
 }
 
-/* Long strides may spend only part of the error, or the first knobs would leave the rest none. */
+/* Long strides may spend only part of the error, or the first knobs would leave the rest none. The
+ * last of it goes to the knobs that save most. */
 static tj_status turn_down(search *s)
 {
     static const struct {
         int bits;
-        double share;
-    } stages[] = {{4, 0.4}, {2, 0.7}, {1, 1}};
+        double error, cost; /* shares of what is allowed, and of the highest */
+    } stages[] = {{4, 0.4, 0}, {2, 0.6, 0}, {1, 1, 1.0 / 8}, {1, 1, 0}};
+    double highest = 0;
+    for (int i = 0; i < s->knobs->all.count; i++)
+        highest = fmax(highest, s->knobs->all.at[i]->cost);
     int count = s->knobs->all.count;
     candidate *all = TJ_NEW(s->arena, candidate, count);
     for (int i = 0; i < count; i++)
@@ -295,8 +299,8 @@ static tj_status turn_down(search *s)
     s->allowed = MARGIN * s->config->tolerance * (can_refine ? TOGETHER_SHARE : 1);
     TJ_TRY(turn_together(s));
     for (int i = 0; i < TJ_COUNT(stages); i++) {
-        s->allowed = MARGIN * s->config->tolerance * (can_refine ? stages[i].share : 1);
-        TJ_TRY(turn_by(s, all, stages[i].bits));
+        s->allowed = MARGIN * s->config->tolerance * (can_refine ? stages[i].error : 1);
+        TJ_TRY(turn_by(s, all, stages[i].bits, stages[i].cost * highest));
     }
     return TJ_OK;
 }

@@ -155,7 +155,7 @@ tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role, t
     double size = size_of(numbers);
     int useful = (int)tj_min(tj_exact_fraction(numbers->at, numbers->count),
                              FLOAT_BITS - tj_magnitude(size));
-    tj_knob *knob = l->is_exact ? NULL : tj_next_knob(l, (double)numbers->count * l->knobs->effort);
+    tj_knob *knob = l->is_exact ? NULL : tj_next_knob(l, (double)numbers->count);
     /* A short constant, such as the 6 of a clamp, costs little and means just what it says. */
     bool is_short = numbers->count == 1 && useful + tj_magnitude(size) <= 8;
     return store_rounded(

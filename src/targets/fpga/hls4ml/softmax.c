@@ -47,19 +47,6 @@ static tj_signal by_top_bits(tj_lowering *l, tj_signal x, float (*function)(floa
                              ldexp(1, fraction), (int64_t)-ldexp(lowest, fraction));
 }
 
-/* Left to the model's default, it is wide enough for the sum. */
-static tj_hw_type accumulator(const tj_lowering *l, int64_t terms)
-{
-    tj_elem term = table_type(l, "exp_table");
-    bool is_named =
-        tj_config_type(&l->config, &l->layer, "accum", TJ_BY_NAME | TJ_BY_CLASS).encoding
-        || tj_member(tj_member(l->config.model, "Precision"), "accum");
-    return is_named
-               ? tj_hls4ml_type(l, "accum")
-               : (tj_hw_type){TJ_PLAIN, tj_fixed_type(term.integer + tj_ceil_log2(terms),
-                                                      tj_fraction_bits(term), term.is_unsigned)};
-}
-
 static tj_signal legacy(tj_lowering *l, tj_signal x, int axis, int64_t size)
 {
     tj_hw_type type = tj_stated(l, "table");
@@ -100,7 +87,7 @@ tj_signal tj_hls4ml_softmax(tj_lowering *l, const tj_node *node, tj_signal **in)
         lead = tj_cast_to(l, lead, tj_is_stated(stated) ? stated.elem : type, "inp_norm", true);
         terms = by_top_bits(l, lead, decay, size, "exp_table");
     }
-    tj_hw_type accum = accumulator(l, tj_dim(x.value, axis)->number);
+    tj_hw_type accum = tj_hls4ml_type(l, "accum");
     terms = tj_cast_to(l, terms, accum.elem, "accum", true);
     tj_signal sum = tj_cast_to(l, tj_total(l, terms, 1U << axis, accum, true),
                                table_type(l, "inv_inp"), "inv_inp", true);

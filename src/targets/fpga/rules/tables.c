@@ -199,7 +199,7 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
         return x;
     function f = {curve, x.high > 0 ? ramp_of(b, curve) : 0};
     double readers = (double)tj_count(x.value)->number;
-    tj_knob *entry_knob = tj_next_knob(l, readers * 16), *step_knob = tj_next_knob(l, readers * 16);
+    tj_knob *entry_knob = tj_next_knob(l, readers), *step_knob = tj_next_knob(l, readers);
     int fraction =
         l->feeds_quantizer ? EXACT_ENTRY_BITS : tj_knob_fraction(l, entry_knob, 0.5, INT16_MAX);
     tj_hw_type stated = tj_stated(l, role);
