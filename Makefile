@@ -9,7 +9,7 @@ PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 
-.PHONY: all demo test bench test-tools lint-tools clean
+.PHONY: all demo test bench gpu-carry gpu-test gpu-bench test-tools lint-tools clean
 .NOTPARALLEL:
 
 all:
@@ -37,6 +37,23 @@ bench: test-tools
 	"$(VENV_PYTHON)" bench/zoo.py build/zoo
 	PYTHONPATH=python "$(VENV_PYTHON)" bench/compare.py build/zoo
 
+# Where build/carried came from another machine, it is used as it is.
+CARRIED = $(CURDIR)/build/carried
+ON_GPU = LD_LIBRARY_PATH="$(CARRIED)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" PYTHONPATH=python \
+	TRIJET_COMMAND="$(CARRIED)/trijet" TRIJET_TEST_GPU=1
+
+gpu-carry:
+	@if [ -f build/build.ninja ] || [ ! -d "$(CARRIED)" ]; then \
+		$(MAKE) all && cmake/carry.sh; else cp "$(CARRIED)/_core.abi3.so" python/trijet; fi
+
+gpu-test: gpu-carry
+	$(ON_GPU) TRIJET_TEST_FILTER='gpu*' "$(CARRIED)/test_jet_kernels" "$(CARRIED)/libexample_plugin.so"
+	$(ON_GPU) TRIJET_TEST_SEEDS=4 $(PYTHON) -m pytest -q tests/python/test_cuda_*.py
+
+gpu-bench: gpu-carry
+	$(ON_GPU) $(PYTHON) bench/gpu.py "$${OUT:-build/gpu-bench}" $(if $(PART),--part $(PART)) \
+		$(if $(TUNE),--tune $(TUNE))
+
 test-tools:
 	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -44,6 +61,8 @@ test-tools:
 	@test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
 		'numpy>=2' onnx onnxruntime pytest hypothesis 'hls4ml==1.3.*'
+	@test -d /usr/local/cuda || "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
+		'nvidia-cuda-nvrtc==13.*'
 
 lint-tools: test-tools
 	@cmake/install-packages.sh $(LINT_PACKAGES)

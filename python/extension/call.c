@@ -253,9 +253,40 @@ static PyObject *invoke_in(frame f, py_model *self, PyObject *given, bool by_nam
     return result;
 }
 
+/* Gives None if the inputs are not on a GPU, or not all there. */
+static PyObject *invoke_on_device(py_model *self, PyObject *given, bool by_name)
+{
+    PyObject *names = PyList_New(0), *arrays = PyList_New(0), *outputs = NULL;
+    bool is_whole = names && arrays && PyObject_Size(given) == self->input_count, has_other = false;
+    for (int i = 0; is_whole && i < self->input_count; i++) {
+        PyObject *array =
+            by_name ? PyDict_GetItem(given, self->names[i]) : PyTuple_GetItem(given, i);
+        is_whole = array && !PyList_Append(names, self->names[i]) && !PyList_Append(arrays, array);
+        has_other |= is_whole && !PyArray_Check(array);
+    }
+    PyObject *module = is_whole && has_other ? PyImport_ImportModule("trijet._device") : NULL;
+    if (module)
+        outputs = PyObject_CallMethod(module, "run", "OOO", self, names, arrays);
+    else if (!PyErr_Occurred())
+        outputs = Py_NewRef(Py_None);
+    Py_XDECREF(module);
+    Py_XDECREF(names);
+    Py_XDECREF(arrays);
+    return outputs;
+}
+
 static PyObject *invoke(py_model *self, PyObject *given, bool by_name, bool unwrap)
 {
-    return invoke_in((frame){0}, self, given, by_name, unwrap);
+    if (!self->model->device)
+        return invoke_in((frame){0}, self, given, by_name, unwrap);
+    PyObject *outputs = invoke_on_device(self, given, by_name), *result = NULL;
+    if (outputs == Py_None)
+        result = invoke_in((frame){0}, self, given, by_name, unwrap);
+    else if (outputs)
+        result =
+            Py_XNewRef(unwrap && self->output_count == 1 ? PyList_GetItem(outputs, 0) : outputs);
+    Py_XDECREF(outputs);
+    return result;
 }
 
 PyObject *py_run_with(PyObject *self, PyObject *feeds, py_runner runner, void *context)

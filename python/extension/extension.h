@@ -66,6 +66,15 @@ PyObject *py_simulate(PyObject *self, PyObject *arguments);
 PyObject *py_emulate(PyObject *self, PyObject *arguments);
 PyObject *py_archive(PyObject *self, PyObject *arguments);
 
+/* device.c */
+
+PyObject *py_device(PyObject *self, PyObject *unused);
+PyObject *py_device_outputs(PyObject *object, PyObject *inputs);
+PyObject *py_run_device(PyObject *object, PyObject *arguments);
+PyObject *py_allocate(PyObject *self, PyObject *description);
+PyObject *py_from_dlpack(PyObject *module, PyObject *capsule);
+PyObject *py_to_dlpack(PyObject *module, PyObject *arguments);
+
 /* call.c */
 
 /* Fills in a model whose `model` is set. */

@@ -115,6 +115,10 @@ static PyMethodDef methods[] = {
     {"_simulate", py_simulate, METH_VARARGS},
     {"_emulate", py_emulate, METH_VARARGS},
     {"_archive", py_archive, METH_VARARGS},
+    {"_device", py_device, METH_NOARGS},
+    {"_device_outputs", py_device_outputs, METH_O},
+    {"_run_device", py_run_device, METH_VARARGS},
+    {"_allocate", py_allocate, METH_O},
     {"_load", load, METH_VARARGS | METH_CLASS},
     {"_save", save, METH_VARARGS},
     {"_manifest", manifest, METH_NOARGS},
@@ -129,7 +133,10 @@ static PyType_Spec model_spec = {
     "trijet._core.Model", sizeof(py_model), 0,
     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
 
-static PyMethodDef functions[] = {{"project", py_project, METH_VARARGS}, {NULL}};
+static PyMethodDef functions[] = {{"project", py_project, METH_VARARGS},
+                                  {"from_dlpack", py_from_dlpack, METH_O},
+                                  {"to_dlpack", py_to_dlpack, METH_VARARGS},
+                                  {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "trijet._core", NULL, -1, functions};
 
 /* Takes the type over. */

@@ -39,6 +39,10 @@ def compile(
     `shapes` pins the sizes of inputs by name. `config` is a path or a dict, and `samples` a path,
     an array, or a list or dict of arrays. The other options are those of the command line.
     """
+    if target == "cuda":
+        from trijet._nvidia import preload
+
+        preload("nvrtc-builtins", "nvrtc")
     compiler = Compiler(plugins)
     compiler.set_options(target=target, threads=threads, precision=precision, cpu=cpu, name=name)
     compiler.set_options(tune=int(bool(tune)), tune_seconds=tune_seconds, tolerance=tolerance)

@@ -174,8 +174,8 @@ static inline int rt_enqueue_on(rt_run *run, const rt_arrays *arrays)
         return RT_CANNOT_CAPTURE;
     if (is_captured)
         RT_TRY(rt_settle(workspace));
-    int code = rt_enqueue(run, arrays, is_captured != 0);
     workspace->is_captured |= is_captured != 0;
+    int code = rt_enqueue(run, arrays, is_captured != 0);
     if (!is_captured) {
         RT_CU(event_record(workspace->done, run->stream));
         workspace->is_busy = 1;

@@ -1,5 +1,6 @@
-/* Every form of every registered jet, compiled for the CPU, against the interpreter. All of them go
- * into one graph for each set of sizes. Arguments name plugins, whose jets are tested too. */
+/* Every form of every registered jet, compiled for the CPU and for the GPU's simulator, against the
+ * interpreter. All of them go into one graph for each set of sizes. Arguments name plugins, whose
+ * jets are tested too. With TRIJET_TEST_GPU, a card takes the simulator's place. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -12,6 +13,8 @@ typedef struct {
     const char *sizes[3]; /* null for a random one */
     bool has_weights;     /* the float operands after the first are constants */
     char **plugins;
+    bool is_for_gpu;
+    const char *precision; /* null for the model's own */
 } trial;
 
 static void assert_done(trijet_error *error)
@@ -117,7 +120,8 @@ static int count_faults(fixture *f, const tj_graph *graph, trijet_model *model, 
     assert_done(
         trijet_run(model, arrays_of(f, inputs, graph->inputs.count), arrays_of(f, got, count)));
     for (int i = 0; i < count; i++) {
-        const char *fault = difference(f, &got[i], &wanted[i], 2e-5);
+        const char *fault = difference(f, &got[i], &wanted[i],
+                                       ((const trial *)f->parameter)->precision ? 6e-3 : 2e-5);
         if (fault)
             print_error("%s%s: %s\n", graph->output_names[i], is_spoiled ? ", spoiled" : "", fault);
         faults += fault != NULL;
@@ -134,6 +138,11 @@ static void kernels_agree_with_formulas(void **state)
     assert_done(trijet_compiler_new(&compiler));
     for (char **plugin = t->plugins; *plugin; plugin++)
         assert_done(trijet_add_plugin(compiler, *plugin));
+    if (t->is_for_gpu)
+        assert_done(
+            trijet_set_option(compiler, "target", getenv("TRIJET_TEST_GPU") ? "cuda" : "cuda-sim"));
+    if (t->precision)
+        assert_done(trijet_set_option(compiler, "precision", t->precision));
     f->registry = trijet_registry(compiler);
     f->seed = tj_hash(&t->has_weights, 1, t->sizes[2] ? (uint64_t)*t->sizes[2] : 0);
     tj_graph *graph = all_jets(f);
@@ -144,7 +153,7 @@ static void kernels_agree_with_formulas(void **state)
     int faults = count_faults(f, graph, model, false);
     /* Folded, an adapter has no two infinite products to cancel into NaN. */
     assert_ok(tj_apply_pass(f->registry, graph, "fold-lora"));
-    for (int round = 0; round < 8; round++)
+    for (int round = 0; round < (t->is_for_gpu ? 2 : 8); round++)
         faults += count_faults(f, graph, model, true);
     trijet_free(model);
     trijet_compiler_free(compiler);
@@ -156,13 +165,18 @@ int main(int count, char **words)
     char **plugins = count > 1 ? words + 1 : (char *[]){EXAMPLE_PLUGIN, NULL};
     trial ones = {{"1", "1", "1"}, false, plugins}, primes = {{"3", "7", "13"}, true, plugins},
           past_a_vector = {{"2", "17", "33"}, false, plugins}, random = {{NULL}, true, plugins},
-          symbols = {{"n", "m", "17"}, true, plugins};
+          symbols = {{"n", "m", "17"}, true, plugins},
+          gpu_symbols = {{"n", "m", "17"}, false, plugins, true},
+          gpu_half = {{"3", "7", "13"}, true, plugins, true, "fp16"};
 #define TRIAL(name)                                                    \
     {                                                                  \
 #name, kernels_agree_with_formulas, set_up, tear_down, &(name) \
     }
-    const struct CMUnitTest tests[] = {TRIAL(ones), TRIAL(primes), TRIAL(past_a_vector),
-                                       TRIAL(random), TRIAL(symbols)};
+    const struct CMUnitTest tests[] = {TRIAL(ones),    TRIAL(primes),  TRIAL(past_a_vector),
+                                       TRIAL(random),  TRIAL(symbols), TRIAL(gpu_symbols),
+                                       TRIAL(gpu_half)};
+    if (getenv("TRIJET_TEST_FILTER"))
+        cmocka_set_test_filter(getenv("TRIJET_TEST_FILTER"));
     tj_arena arena = {0};
     const char *cache;
     if (tj_temporary_folder(&arena, NULL, &cache) || setenv("TRIJET_CACHE", cache, 1) != 0)

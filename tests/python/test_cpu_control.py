@@ -88,18 +88,18 @@ NESTED = """
 """
 
 
-@pytest.mark.parametrize(
-    ("text", "x", "wanted"),
-    [
+CASES = [
         (RUNNING_SUMS, [1, 2, 4], [7, [0, 1, 3]]),
         (RUNNING_SUMS, [], [0, []]),
         (FIBONACCI, 100, [89, 144, 89]),
         (SWAPS, [1, 2, 3], [[-1, -2, -3], [1, 2, 3]]),
         (DOUBLING_IN_PLACE, [1, 3], [[-1, -3], [8, 24], [1, 3]]),
         (NESTED, [0, 0], [[5, 5], [[0, 0], [2, 2], [4, 4]]]),
-    ],
-    ids=["scan", "no steps", "while", "swap", "buffer", "nested"],
-)
+    ]
+NAMES = ["scan", "no steps", "while", "swap", "buffer", "nested"]
+
+
+@pytest.mark.parametrize(("text", "x", "wanted"), CASES, ids=NAMES)
 def test_control_flow(tmp_path, text, x, wanted):
     (tmp_path / "model.tj").write_text(text)
     model = trijet.compile(tmp_path / "model.tj")

@@ -49,6 +49,8 @@ void tj_store_result(const tj_space *space, const tj_dims *index, const char *la
 /* Takes the anchor's elements, at its own index, through the epilogue and stores them. */
 void tj_store_through_epilogue(const tj_space *space, tj_value *tile, tj_dims index,
                                const char *layout);
+/* Loads now what that will need besides the anchor, such as a bias or a skip connection. */
+void tj_fetch_for_epilogue(const tj_space *space, tj_dims index);
 void tj_give_tile(tj_gpu_kernel *kernel, const tj_value *value, tj_value *tile);
 
 /* Follows views, and casts that only widen. True if they lead to memory. */
@@ -64,14 +66,15 @@ typedef bool tj_visitor(void *context, const tj_value *value, const tj_dims *ind
 void tj_walk_elements(const tj_value *value, const tj_dims *index, tj_visitor *visit,
                       void *context);
 
+/* Before a loop over a row's columns: computes the parts of a value that are the same for all. */
+void tj_hoist(const tj_space *space, const tj_value *value, const tj_dims *index);
+
 /* Reductions. */
 
 tj_value *tj_reduced_tile(const tj_space *space, const tj_node *reduce, const tj_dims *index);
 /* The sizes of the axes that it reduces, and their product. */
 tj_dims tj_reduced_sizes(const tj_node *reduce);
 tj_expr tj_term_count(const tj_node *reduce);
-/* Before a loop over a row's columns: computes the parts of a value that are the same for all. */
-void tj_hoist(const tj_space *space, const tj_value *value, const tj_dims *index);
 
 /* A loop, unless it has just one step. */
 typedef struct {

@@ -96,14 +96,28 @@ static void demand(const tj_node *anchor, tj_values *stored)
     }
 }
 
+/* Such a map belongs at the end of the reduction's kernel. */
+static bool follows_reduction(const tj_node *node, int reach)
+{
+    bool follows = node->op == &tj_op_reduce;
+    for (int i = 0; reach > 0 && (node->op->atom == TJ_ATOM_MAP || tj_is_view(node))
+                    && i < node->input_count && !follows;
+         i++)
+        follows = node->in[i]->use_count <= 3 && tj_count(node->in[i]) == tj_count(node->out)
+                  && follows_reduction(node->in[i]->node, reach - 1);
+    return follows;
+}
+
 /* A prologue is computed again by every tile that needs it, and cannot be fetched ahead. */
 static bool takes_prologue(const tj_node *anchor, const tj_node *node)
 {
-    enum { SHORT = 256, FEW_QUERIES = 128 };
+    enum { SHORT = 256, FEW_QUERIES = 128, REACH = 12 };
     if (node->op->atom != TJ_ATOM_MAP)
         return false;
     if (tj_fn_of(node) == TJ_CAST && tj_is_half(node->in[0]->type.elem))
         return true;
+    if (follows_reduction(node, REACH))
+        return false;
     if (anchor->op == &tj_op_sdpa)
         return tj_dim(anchor->out, -2)->high <= FEW_QUERIES
                && tj_dim(anchor->in[TJ_SDPA_K], -2)->high <= FEW_QUERIES;

@@ -13,6 +13,8 @@ typedef struct {
     tj_expr steps, part; /* of the depth */
     tj_panel x, w;
     tj_value *full, *empty; /* barriers */
+    tj_space space;         /* of the epilogue */
+    tj_dims index;
 } builder;
 
 typedef struct {
@@ -87,20 +89,28 @@ static tj_value *meet(builder *g, tile at, tj_value *sum)
     return total;
 }
 
+/* With a small tile there are registers to hide the epilogue's loads behind the product. */
+static void prepare_epilogue(builder *g, tile at)
+{
+    enum { SMALL_TILE = 64 * 32 };
+    const tj_contraction *axes = &g->p.axes;
+    g->space = tj_space_new(g->k, g->t.rows, g->t.columns);
+    tj_expr row = tj_plus(at.row, tj_row_axis(&g->space)),
+            column = tj_plus(at.column, tj_column_axis(&g->space));
+    tj_add_guard(&g->space, row, g->p.rows);
+    tj_add_guard(&g->space, column, axes->extent[TJ_COLUMNS]);
+    g->index =
+        tj_contraction_index(axes, axes->node->out, at.batch, whole_row(g, row), column, NULL);
+    if (g->t.rows * g->t.columns <= SMALL_TILE)
+        tj_fetch_for_epilogue(&g->space, g->index);
+}
+
 static void finish(builder *g, tile at, tj_value *sum)
 {
-    const tj_contraction *axes = &g->p.axes;
     sum = g->t.split > 1 ? meet(g, at, sum) : sum;
-    tj_space space = tj_space_new(g->k, g->t.rows, g->t.columns);
-    tj_expr row = tj_plus(at.row, tj_row_axis(&space)),
-            column = tj_plus(at.column, tj_column_axis(&space));
-    tj_add_guard(&space, row, g->p.rows);
-    tj_add_guard(&space, column, axes->extent[TJ_COLUMNS]);
-    tj_dims index =
-        tj_contraction_index(axes, axes->node->out, at.batch, whole_row(g, row), column, NULL);
     const char *layout = tj_format(g->k->arena, "strided(%d)",
                                    16 / (int)tj_max(tj_elem_size(g->k->result->type.elem), 2));
-    tj_store_through_epilogue(&space, sum, index, g->t.is_staged ? layout : NULL);
+    tj_store_through_epilogue(&g->space, sum, g->index, g->t.is_staged ? layout : NULL);
     if (g->t.split > 1)
         tj_branch_end(g->b, NULL, 0);
 }
@@ -133,6 +143,7 @@ static void build_with_producer(builder *g, tj_expr number, int64_t stride)
                            : tj_number(b->exprs, 1);
     tj_loop tiles = tj_loop_begin(b, count, 1, NULL, 0);
     tile at = tile_at(g, tj_plus(number, tj_scaled(tiles.step, stride)));
+    prepare_epilogue(g, at);
     tj_value *sum = tj_zero_sum(b, g->t.rows, g->t.columns);
     tj_expr first = tj_times(tiles.step, g->steps), step = tj_for_begin(b, g->steps, 1, &sum, 1),
             turn = tj_plus(first, step);
@@ -177,6 +188,7 @@ static void build_by_threads(builder *g, tj_expr number)
     if (g->p.packs)
         tj_await_operands(g->k);
     fetch_first(g, at, false, ahead);
+    prepare_epilogue(g, at);
     tj_value *sum = tj_zero_sum(b, g->t.rows, g->t.columns);
     tj_loop loop = tj_loop_begin(b, g->steps, 1, &sum, 1);
     if (copies_x || copies_w)

@@ -3,7 +3,7 @@
 #include "ir/maps.h"
 #include "targets/cuda/element.h"
 
-enum { FEW_TERMS = 4, MOST_WRITTEN_OUT = 25, UNROLL = 4 };
+enum { FEW_TERMS = 4, MOST_WRITTEN_OUT = 25, UNROLL = 4, SUM_BLOCK = 1024 };
 
 tj_loop tj_loop_begin(tj_builder *b, tj_expr steps, int unroll, tj_value **carried, int count)
 {
@@ -53,46 +53,61 @@ static tj_value *neutral(tj_builder *b, const tj_node *reduce)
     return tj_constant(b, &scalar);
 }
 
-static bool hoist_one(void *space, const tj_value *value, const tj_dims *index)
+/* The terms that fall to each element of a space, `lanes` at a time along `lane`. */
+typedef struct {
+    const tj_node *reduce;
+    const tj_dims *index;
+    tj_expr lane;
+    int lanes;
+} terms;
+
+static tj_value *terms_of_step(tj_space space, const terms *t, tj_expr step)
 {
-    if (tj_axes_in(index) & TJ_COLUMN_BIT)
-        return !tj_is(value, &tj_op_reduce) && !tj_is(value, &tj_op_concat)
-               && !(tj_read_of(value->node) && tj_unsafe_axes(value->node));
-    tj_elements(space, value, index);
-    return false;
+    tj_expr count = tj_term_count(t->reduce), term = tj_plus(tj_scaled(step, t->lanes), t->lane);
+    bool has_tail = tj_scaled(tj_ceil_over(count, t->lanes), t->lanes) != count;
+    if (has_tail)
+        tj_add_guard(&space, term, count);
+    tj_dims at = term_index(t->reduce, *t->index, term);
+    tj_value *item = tj_elements(&space, t->reduce->in[0], &at);
+    item = has_tail
+               ? tj_where_within(&space, term, count, item, neutral(space.kernel->b, t->reduce))
+               : item;
+    return tj_whole_tile(&space, item, item->type.elem);
 }
 
-void tj_hoist(const tj_space *space, const tj_value *value, const tj_dims *index)
+/* A long sum is taken in blocks of steps, so that its rounding error stays small. */
+static tj_value *combine_steps(const tj_space *space, const terms *t, tj_expr first, tj_expr steps,
+                               int64_t block)
 {
-    tj_walk_elements(value, index, hoist_one, (void *)space);
+    tj_builder *b = space->kernel->b;
+    if (tj_equals(steps, 1))
+        return terms_of_step(*space, t, first);
+    tj_value *total = neutral(b, t->reduce);
+    total = tj_whole_tile(space, total, total->type.elem);
+    bool is_light = block == 1 && space->rows * space->columns <= 4 * TJ_WARPGROUP;
+    tj_expr done = tj_scaled(
+        tj_for_begin(b, tj_ceil_over(steps, block), is_light ? UNROLL : 1, &total, 1), block);
+    tj_space inner = tj_space_inside(space);
+    tj_expr rest = tj_least(tj_minus(steps, done), tj_number(b->exprs, block));
+    tj_value *item = block > 1 ? combine_steps(&inner, t, tj_plus(first, done), rest, 1)
+                               : terms_of_step(inner, t, tj_plus(first, done));
+    total = tj_map2(b, tj_fn_of(t->reduce), total, item);
+    tj_for_end(b, &total);
+    return total;
 }
 
-/* Combines every term that falls to each element of the space, `lanes` at a time along `lane`. */
 static tj_value *accumulate(const tj_space *space, const tj_node *reduce, const tj_dims *index,
                             tj_expr lane, int lanes)
 {
-    tj_builder *b = space->kernel->b;
     tj_expr count = tj_term_count(reduce), steps = tj_ceil_over(count, lanes);
-    tj_value *nothing = neutral(b, reduce),
-             *total = tj_whole_tile(space, nothing, nothing->type.elem);
     if (!tj_equals(steps, 1) && lane->axes == TJ_COLUMN_BIT) {
-        tj_dims any = term_index(reduce, *index, tj_axis(b->exprs, 1, count));
+        tj_dims any = term_index(reduce, *index, tj_axis(count->pool, 1, count));
         tj_hoist(space, reduce->in[0], &any);
     }
-    tj_loop loop = tj_loop_begin(
-        b, steps, space->rows * space->columns > 4 * TJ_WARPGROUP ? 1 : UNROLL, &total, 1);
-    tj_space inner = loop.is_open ? tj_space_inside(space) : *space;
-    tj_expr term = tj_plus(tj_scaled(loop.step, lanes), lane);
-    bool has_tail = tj_scaled(steps, lanes) != count;
-    if (has_tail)
-        tj_add_guard(&inner, term, count);
-    tj_dims at = term_index(reduce, *index, term);
-    tj_value *item = tj_elements(&inner, reduce->in[0], &at);
-    item = has_tail ? tj_where_within(&inner, term, count, item, nothing) : item;
-    total = loop.is_open ? tj_map2(b, tj_fn_of(reduce), total, item)
-                         : tj_whole_tile(space, item, item->type.elem);
-    tj_loop_end(loop, &total);
-    return total;
+    bool is_long_sum = tj_fn_of(reduce) == TJ_ADD && tj_is_float(reduce->out->type.elem)
+                       && steps->high > SUM_BLOCK;
+    return combine_steps(space, &(terms){reduce, index, lane, lanes}, tj_number(count->pool, 0),
+                         steps, is_long_sum ? SUM_BLOCK : 1);
 }
 
 /* A small window needs no loop, and its neighbours can then share its loads. */

@@ -117,7 +117,12 @@ static int least_run(const tj_gpu_kernel *k)
 
 static void offer_strided(const tj_gpu_kernel *k, tj_configs *configs)
 {
-    enum { IN_FLIGHT = 8, MANY_TERMS = 32, LONG_CODE = 400 };
+    enum {
+        IN_FLIGHT = 8,
+        MANY_TERMS = 32,
+        LONG_CODE = 400,
+        SECTOR = 32
+    }; /* elements worth loading together */
     tj_expr count = tj_share(k, tj_count(k->result));
     if (tj_count_anchors(k->call) || !count)
         return;
@@ -129,8 +134,10 @@ static void offer_strided(const tj_gpu_kernel *k, tj_configs *configs)
                                      && (run == least_run(k) || s.row_operations * run < LONG_CODE);
              run *= 2) {
             double rounds = ceil(fmax(s.longest, 1) / down / IN_FLIGHT) + (down > 1);
+            double scattering = fmax(1, (double)SECTOR * down / (TJ_WARPGROUP * run));
             double blocks = ceil(tj_typical(count) * down / (TJ_WARPGROUP * run));
-            tj_offer(k, configs, demand_of(k, blocks, 1, s.operations / down * (run + 2), rounds),
+            tj_offer(k, configs,
+                     demand_of(k, blocks, 1, s.operations / down * (run + 2) * scattering, rounds),
                      "run=%d down=%d", run, down);
         }
     }
