@@ -215,7 +215,7 @@ static tj_status write_loop(tj_program *p, tj_frame *f, const tj_node *node, con
                 *next = TJ_NEW(p->arena, tj_location, node->output_count),
                 *made = TJ_NEW(p->arena, tj_location, node->output_count);
     const char *count = first ? p->dialect->count : NULL;
-    state[0] = count ? tj_new_buffer(p, tj_number(region->output->in[0]->exprs, sizeof(int64_t)))
+    state[0] = count ? tj_new_buffer(p, tj_number(&region->module->exprs, sizeof(int64_t)))
                      : (tj_location){tj_format(p->arena, "&%s", step)};
     for (int i = 0; i < node->input_count; i++)
         state[first + i] = i < carried ? out[i] : in[i];

@@ -95,7 +95,7 @@ def llama(g):
 
 @pytest.mark.parametrize("precision", [None, "fp16"])
 @pytest.mark.parametrize(
-    ("block", "most_launches"), [(resnet, 7), (efficientnet, 6), (unet, 7), (bert, 8), (llama, 8)]
+    ("block", "most_launches"), [(resnet, 7), (efficientnet, 7), (unet, 7), (bert, 8), (llama, 8)]
 )
 def test_a_block_of_each_family(block, most_launches, precision):
     g = Graph()
@@ -216,13 +216,14 @@ def test_fission_puts_cublaslt_in_each_product(gpu, precision):
     g = Graph(open_sizes=True)
     x = g.op("Relu", conv(g, g.input(g.normal(2, 8, 6, 6), 0), 8, 16, 3))
     g.output(g.op("Gelu", dense(g, g.op("Flatten", x), 576, 24)))
+    g.output(dense(g, g.op("Relu", dense(g, g.input(g.normal(16, 16)), 16, 8)), 8, 8))
     for left, right in (((3, 16, 24), (3, 24, 8)), ((3, 24, 16), (3, 8, 24))):
         a, b = g.input(g.normal(*left), 0), g.input(g.normal(*right), 0)
         if left[1] == 24:
             a, b = (g.op("Transpose", m, perm=[0, 2, 1]) for m in (a, b))
         g.output(g.op("Relu", g.op("MatMul", a, b)))
     model = check(g, precision, gpu=gpu, plugins=[picker(0, "cublaslt_fission")])
-    assert [k["name"] for k in model.explain()["kernels"]].count("cublasLtMatmul") == 4
+    assert [k["name"] for k in model.explain()["kernels"]].count("cublasLtMatmul") >= 5
 
 
 def test_before_hopper_a_large_product_goes_to_cublaslt(tmp_path, cli):

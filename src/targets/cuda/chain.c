@@ -95,7 +95,7 @@ static void add_layer(chain *c, const tj_node *node)
 
 static chain chain_of(const tj_gpu_kernel *k)
 {
-    chain c = {k, .is_valid = tj_note(k->call, "chain")};
+    chain c = {k, .is_valid = !k->anchor};
     TJ_EACH_NODE(node, k->call->regions[0]) {
         c.is_valid &= !tj_is_anchor(node) || node->op == &tj_op_contract;
         if (c.is_valid && node->op == &tj_op_contract)

@@ -7,6 +7,11 @@ bool tj_is_anchor(const tj_node *node)
     return node->op == &tj_op_write || node->op == &tj_op_contract || node->op == &tj_op_sdpa;
 }
 
+bool tj_is_chained(const tj_node *anchor)
+{
+    return tj_note(anchor, "chained") && !tj_note(anchor, "stored");
+}
+
 int tj_count_anchors(const tj_node *call)
 {
     int count = 0;
@@ -24,8 +29,7 @@ tj_gpu_kernel tj_gpu_kernel_for(const tj_node *call)
                             .call = call,
                             .result = call->regions[0]->output->in[0]};
     TJ_EACH_NODE(node, call->regions[0])
-        kernel.anchor = tj_is_anchor(node) ? node : kernel.anchor;
-    kernel.anchor = tj_note(call, "chain") ? NULL : kernel.anchor;
+        kernel.anchor = tj_is_anchor(node) && !tj_is_chained(node) ? node : kernel.anchor;
     return kernel;
 }
 

@@ -153,11 +153,10 @@ static tj_node *joined(tj_builder *b, const tj_node *first, const tj_node *secon
     add_inputs(&j, second);
     tj_value *result = inline_call(&j, second);
     tj_graph *region = tj_end_region(b, &j.inner, &result, 1);
-    tj_node *both =
-        tj_make(b, &tj_op_call, (tj_args){j.operands.at, j.operands.count, .regions = &region});
-    if (both)
-        tj_annotate(both, TJ_INT("chain", 1));
-    return both;
+    TJ_EACH_NODE(node, region)
+        if (tj_is_anchor(node))
+            tj_annotate(node, TJ_INT("chained", 1));
+    return tj_make(b, &tj_op_call, (tj_args){j.operands.at, j.operands.count, .regions = &region});
 }
 
 /* Takes in one producer, if that pays; `call` is then the new kernel. */

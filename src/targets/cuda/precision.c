@@ -67,7 +67,7 @@ static bool should_narrow(const tj_node *call)
 }
 
 /* A product with many columns reads its operand many times, so one that must stay f32, such as an
- * input, gets a narrow copy. */
+ * input, gets a narrow copy. So does one for cuBLASLt, which converts nothing. */
 static bool wants_copy(const tj_value *input)
 {
     enum { MANY = 256 };
@@ -75,7 +75,8 @@ static bool wants_copy(const tj_value *input)
     if (!user || user->op != &tj_op_contract)
         return false;
     tj_contraction p = tj_contraction_of(user);
-    return tj_typical(p.extent[TJ_COLUMNS]) > MANY && tj_typical(p.extent[TJ_ROWS]) > MANY;
+    return tj_note(user, "stored")
+           || (tj_typical(p.extent[TJ_COLUMNS]) > MANY && tj_typical(p.extent[TJ_ROWS]) > MANY);
 }
 
 static tj_value *narrow_copy(tj_builder *b, tj_value *value, tj_elem half)
