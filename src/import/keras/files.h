@@ -9,7 +9,7 @@
 typedef struct {
     json_t *description; /* every number in it is a real */
     tj_hdf5 *weights;
-    int major, minor; /* the version of Keras; one that is not stated is the newest of its kind */
+    int major, minor; /* the version of Keras; a minor one that is not stated is INT_MAX */
     bool is_hgq_proxy;
 } tj_keras_files;
 

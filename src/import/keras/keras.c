@@ -183,6 +183,7 @@ static tj_status import_model(tj_keras_model *model, const tj_keras_source *sour
         next = node->next;
         tj_sweep(node);
     }
+    TJ_TRY(tj_keras_check_masks(model));
     tj_keras_write_notes(model);
     tj_module *module = b->graph->module;
     tj_put_attr(b->arena, &module->settings, TJ_TEXT("source", "keras"));

@@ -50,7 +50,8 @@ static bool is_operation(const tj_keras_layer *l)
     if (module && has_prefix(module, "keras.src."))
         return strstr(module, ".ops") || has_prefix(module, "keras.src.activations");
     return !module && l->model->files.major == 3 && l->arguments
-           && !json_object_get(l->o->config, "trainable") && !tj_keras_is_network(l->description);
+           && !json_object_get(l->o->config, "trainable")
+           && tj_keras_find_operation(tj_keras_class(l->description));
 }
 
 static void choose_rule(tj_builder *b, tj_keras_layer *l)
@@ -120,7 +121,8 @@ static void take_inputs(tj_builder *b, tj_keras_layer *l)
     if (l->package == TJ_KERAS_IN_HGQ2)
         tj_hgq2_quantize_inputs(l);
     l->x = l->in.count ? l->in.at[0].value : NULL;
-    l->mask = l->x && traits & TJ_KERAS_KEEPS_MASK ? l->in.at[0].mask : NULL;
+    int keeping = TJ_KERAS_KEEPS_MASK | (l->model->files.major == 3 ? TJ_KERAS_3_KEEPS_MASK : 0);
+    l->mask = l->x && traits & keeping ? l->in.at[0].mask : NULL;
 }
 
 static tj_value *compute(tj_builder *b, tj_keras_layer *l)
@@ -179,12 +181,6 @@ tj_keras_tensors tj_keras_keyword(tj_keras_layer *l, const char *name)
     return tensors;
 }
 
-tj_value *tj_keras_mask(tj_keras_layer *l, const char *name, tj_keras_tensor tensor)
-{
-    tj_keras_tensors given = tj_keras_keyword(l, name);
-    return given.count ? tj_cast(l->model->b, given.at[0].value, TJ_ELEM(TJ_BOOL)) : tensor.mask;
-}
-
 tj_value *tj_keras_weight(tj_keras_layer *l, const char *name, const tj_dims *shape)
 {
     tj_builder *b = l->model->b;
@@ -215,11 +211,6 @@ tj_value *tj_keras_bias(tj_keras_layer *l, tj_expr size)
 {
     return tj_keras_flag(l->o, "use_bias", true) ? tj_keras_weight(l, "bias", &TJ_DIMS(size))
                                                  : NULL;
-}
-
-bool tj_keras_wrappers_keep_masks(const tj_keras_layer *l)
-{
-    return l->model->files.major == 2;
 }
 
 tj_value **tj_keras_values(tj_builder *b, tj_keras_tensors tensors)

@@ -18,6 +18,7 @@ typedef struct {
     tj_keras_files files;
     tj_table labels;  /* by the name of each layer in the graph */
     tj_table renamed; /* those names, by what they were made for */
+    tj_nodes doubtful_masks;
     int depth, call_count;
 } tj_keras_model;
 
@@ -28,16 +29,17 @@ typedef struct tj_keras_network tj_keras_network;
 typedef tj_value *tj_keras_importer(tj_builder *b, tj_keras_layer *l);
 
 typedef enum {
-    TJ_KERAS_KEEPS_MASK = 1,
-    TJ_KERAS_ACTIVATES = 2,      /* its option "activation" applies to its result */
-    TJ_KERAS_ANY_TYPE = 4,       /* its inputs are not cast to floats */
-    TJ_KERAS_MANY_INPUTS = 8,    /* else it has one */
-    TJ_KERAS_SPARE_WEIGHTS = 16, /* some serve only in training */
-    /* Whose class it is, other than Keras's own. QKeras and HGQ2 put a Q before the name. */
-    TJ_KERAS_IN_QKERAS = 32,
-    TJ_KERAS_IN_HGQ2 = 64,
-    TJ_KERAS_ONLY_QUANTIZED = 128,
-    TJ_KERAS_IN_ANY_MODULE = 256,
+    TJ_KERAS_KEEPS_MASK = 1 << 0,
+    TJ_KERAS_3_KEEPS_MASK = 1 << 1,
+    TJ_KERAS_ACTIVATES = 1 << 2,     /* its option "activation" applies to its result */
+    TJ_KERAS_ANY_TYPE = 1 << 3,      /* its inputs are not cast to floats */
+    TJ_KERAS_MANY_INPUTS = 1 << 4,   /* else it has one */
+    TJ_KERAS_SPARE_WEIGHTS = 1 << 5, /* some serve only in training, or are those of its parts */
+    /* Who else has the class. QKeras and HGQ2 put a Q before its name. */
+    TJ_KERAS_IN_QKERAS = 1 << 6,
+    TJ_KERAS_IN_HGQ2 = 1 << 7,
+    TJ_KERAS_ONLY_QUANTIZED = 1 << 8, /* Keras itself has none */
+    TJ_KERAS_IN_ANY_MODULE = 1 << 9,  /* users copy it into their own code */
 } tj_keras_trait;
 
 typedef struct {
@@ -93,16 +95,30 @@ bool tj_keras_prepare(tj_keras_layer *l);
 tj_keras_layer tj_keras_wrapped(tj_keras_layer *l, const char *option, const char *attribute);
 /* The tensors in a keyword. */
 tj_keras_tensors tj_keras_keyword(tj_keras_layer *l, const char *name);
-/* The mask in a keyword, or else the one that came with a tensor; may be null. */
-tj_value *tj_keras_mask(tj_keras_layer *l, const char *name, tj_keras_tensor tensor);
+
 /* The next weight, which must have the shape unless that is null. */
 tj_value *tj_keras_weight(tj_keras_layer *l, const char *name, const tj_dims *shape);
 /* Null without the option "use_bias". */
 tj_value *tj_keras_bias(tj_keras_layer *l, tj_expr size);
 unsigned tj_keras_axes_or_last(tj_keras_layer *l, const char *option);
 bool tj_keras_is_channels_first(tj_keras_layer *l);
-bool tj_keras_wrappers_keep_masks(const tj_keras_layer *l);
+
 tj_value **tj_keras_values(tj_builder *b, tj_keras_tensors tensors);
+
+/* masks.c. Any mask may be null. */
+
+/* The mask in a keyword, or else the one that came with a tensor. */
+tj_value *tj_keras_mask(tj_keras_layer *l, const char *name, tj_keras_tensor tensor);
+/* That of a sequence from a recurrent layer or a wrapper, given that of its input. */
+tj_value *tj_keras_sequence_mask(tj_keras_layer *l, tj_value *mask);
+/* That of the result of a merge or of a concatenation. */
+tj_value *tj_keras_merged_mask(tj_keras_layer *l);
+tj_value *tj_keras_concatenated_mask(tj_keras_layer *l, int axis);
+bool tj_keras_has_masks(const tj_keras_layer *l);
+/* Whether any (TJ_MAX) or all (TJ_MIN) along some axes are true. */
+tj_value *tj_keras_reduce_flags(tj_builder *b, tj_fn fn, tj_value *flags, unsigned axes);
+/* Once dead nodes are gone: fails if a result depends on a mask whose meaning is unknown. */
+tj_status tj_keras_check_masks(const tj_keras_model *model);
 
 /* names.c */
 
@@ -149,8 +165,6 @@ tj_keras_importer tj_keras_relu, tj_keras_softmax;
 tj_value *tj_keras_reshape(tj_builder *b, tj_value *x, tj_dims shape, int kept);
 /* The order that moves some axes to the end. */
 tj_dims tj_keras_order_ending_in(tj_builder *b, const tj_value *x, unsigned axes);
-/* Whether any (TJ_MAX) or all (TJ_MIN) along some axes are true. */
-tj_value *tj_keras_reduce_flags(tj_builder *b, tj_fn fn, tj_value *flags, unsigned axes);
 
 /* norms.c */
 

@@ -5,29 +5,6 @@
 
 enum { AVERAGE = TJ_FN_COUNT, AVERAGE_BY_SHIFT };
 
-/* Keras 2 keeps a step that all masks keep. Keras 3 keeps one that any input does. */
-static tj_value *joined_mask(tj_builder *b, const tj_keras_layer *l)
-{
-    bool keeps_any = l->model->files.major == 3;
-    tj_value *joined = NULL;
-    for (int i = 0; i < l->in.count; i++) {
-        tj_value *mask = l->in.at[i].mask;
-        if (!mask && keeps_any)
-            return NULL;
-        if (mask && mask != joined)
-            joined = joined ? tj_map2(b, keeps_any ? TJ_OR : TJ_AND, joined, mask) : mask;
-    }
-    return joined;
-}
-
-static bool has_mask(const tj_keras_layer *l)
-{
-    for (int i = 0; i < l->in.count; i++)
-        if (l->in.at[i].mask)
-            return true;
-    return false;
-}
-
 /* An input of lower rank gains axes after that of the batch. */
 static tj_value *import_merge(tj_builder *b, tj_keras_layer *l)
 {
@@ -35,7 +12,7 @@ static tj_value *import_merge(tj_builder *b, tj_keras_layer *l)
     tj_fn fn = variant >= AVERAGE ? TJ_ADD : variant;
     if (!l->in.count || (fn == TJ_SUB && l->in.count != 2))
         return tj_reject(b, "it cannot take %d inputs", l->in.count);
-    if (fn != TJ_ADD && fn != TJ_SUB && l->model->files.major == 3 && has_mask(l))
+    if (fn != TJ_ADD && fn != TJ_SUB && l->model->files.major == 3 && tj_keras_has_masks(l))
         return tj_reject(b,
                          "masked inputs are not supported: versions of Keras 3 disagree on them");
     for (int i = 0; i < l->in.count; i++)
@@ -47,21 +24,9 @@ static tj_value *import_merge(tj_builder *b, tj_keras_layer *l)
             x = tj_unsqueeze(b, x, 1);
         y = y ? tj_map2(b, fn, y, x) : x;
     }
-    l->mask = joined_mask(b, l);
+    l->mask = tj_keras_merged_mask(l);
     double share = variant == AVERAGE ? 1.0 / l->in.count : exp2(nearbyint(-log2(l->in.count)));
     return variant >= AVERAGE ? tj_with_number(b, TJ_MUL, y, share) : y;
-}
-
-static tj_value *concatenated_mask(tj_builder *b, const tj_keras_layer *l, int axis)
-{
-    tj_value **parts = TJ_NEW(b->arena, tj_value *, l->in.count);
-    for (int i = 0; i < l->in.count; i++) {
-        const tj_dims *shape = tj_shape(l->in.at[i].value);
-        parts[i] = l->in.at[i].mask ? l->in.at[i].mask
-                                    : tj_broadcast(b, tj_scalar(b, TJ_ELEM(TJ_BOOL), 1),
-                                                   tj_dims_range(shape, 0, shape->count - 1));
-    }
-    return tj_concat(b, parts, l->in.count, axis);
 }
 
 static tj_value *import_concatenate(tj_builder *b, tj_keras_layer *l)
@@ -69,8 +34,7 @@ static tj_value *import_concatenate(tj_builder *b, tj_keras_layer *l)
     if (!l->in.count)
         return tj_reject(b, "it has no inputs");
     int axis = tj_keras_axis(b, tj_keras_int(l->o, "axis", -1), tj_rank(l->x));
-    if (has_mask(l))
-        l->mask = axis == tj_rank(l->x) - 1 ? joined_mask(b, l) : concatenated_mask(b, l, axis);
+    l->mask = tj_keras_concatenated_mask(l, axis);
     tj_value **parts = tj_keras_values(b, l->in);
     for (int i = 0; i < l->in.count; i++)
         if (!tj_elem_equal(parts[i]->type.elem, l->x->type.elem))

@@ -387,7 +387,7 @@ static tj_value *import_time_distributed(tj_builder *b, tj_keras_layer *l)
     if (results.count != 1)
         return tj_reject(b, "the layer that it wraps must have one result");
     b->layer = l->name;
-    l->mask = tj_keras_wrappers_keep_masks(l) ? mask : NULL;
+    l->mask = tj_keras_sequence_mask(l, mask);
     tj_value *y = results.at[0].value;
     return merges ? tj_split_axis(b, y, 0, tj_dim(l->x, 0), tj_dim(l->x, 1)) : y;
 }

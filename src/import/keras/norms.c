@@ -189,9 +189,9 @@ const tj_keras_rule tj_keras_norm_rules[] = {
      TJ_KERAS_KEEPS_MASK | TJ_KERAS_SPARE_WEIGHTS | TJ_KERAS_IN_QKERAS | TJ_KERAS_IN_HGQ2},
     {"GroupNormalization", import_groupnorm},
     {"LayerNormalization", import_layernorm, TJ_KERAS_KEEPS_MASK, .op = &tj_op_layernorm},
-    {"Normalization", import_normalization, TJ_KERAS_KEEPS_MASK | TJ_KERAS_SPARE_WEIGHTS},
+    {"Normalization", import_normalization, TJ_KERAS_3_KEEPS_MASK | TJ_KERAS_SPARE_WEIGHTS},
     {"RMSNormalization", import_layernorm, .op = &tj_op_rmsnorm},
-    {"Rescaling", import_rescaling, TJ_KERAS_KEEPS_MASK},
+    {"Rescaling", import_rescaling, TJ_KERAS_3_KEEPS_MASK},
     {"UnitNormalization", import_unit_norm, TJ_KERAS_KEEPS_MASK},
     {0},
 };

@@ -156,6 +156,7 @@ static tj_value *import_reshape(tj_builder *b, tj_keras_layer *l)
 static tj_value *import_transpose(tj_builder *b, tj_keras_layer *l)
 {
     int rank = tj_rank(l->x);
+    tj_keras_allow(l->o, TJ_KERAS_NAMES("conjugate"));
     tj_dims given = tj_keras_ints(l->o, tj_keras_option(l->o, "perm") ? "perm" : "axes"),
             order = {0};
     for (int i = 0; i < (given.count ? given.count : rank); i++)

@@ -51,10 +51,8 @@ static tj_value *import_dense(tj_builder *b, tj_keras_layer *l)
     tj_expr units = tj_number(b->exprs, tj_keras_int(l->o, "units", 0));
     tj_value *kernel = tj_keras_weight(l, "kernel", &TJ_DIMS(tj_dim(l->x, -1), units));
     tj_value *bias = tj_keras_bias(l, units);
-    if (l->rule->variant == WITH_BATCHNORM && l->package == TJ_KERAS_IN_HGQ2)
+    if (l->rule->variant == WITH_BATCHNORM)
         fold_input_norm(b, l, &kernel, &bias);
-    else if (l->rule->variant == WITH_BATCHNORM)
-        tj_keras_fold_batchnorm(l, TJ_DIMS(units), &kernel, &bias);
     tj_keras_weights quantized = dense_kernel(b, l, kernel);
     return tj_keras_linear(l, &tj_op_dense, (tj_args){0}, l->x, quantized,
                            tj_keras_quantize(l, "bias", bias));
@@ -162,7 +160,7 @@ const tj_keras_rule tj_keras_product_rules[] = {
     {"BatchNormDense", import_dense, FOLDED | TJ_KERAS_IN_HGQ2, WITH_BATCHNORM},
     {"BinaryDense", import_dense, DENSE | TJ_KERAS_IN_ANY_MODULE, BINARY},
     {"Dense", import_dense, DENSE | TJ_KERAS_IN_QKERAS | TJ_KERAS_IN_HGQ2},
-    {"DenseBatchnorm", import_dense, FOLDED | TJ_KERAS_IN_QKERAS, WITH_BATCHNORM},
+
     {"EinsumDense", import_einsum_dense, TJ_KERAS_ACTIVATES | TJ_KERAS_IN_HGQ2},
     {"EinsumDenseBatchnorm", import_einsum_dense, FOLDED | TJ_KERAS_IN_HGQ2, WITH_BATCHNORM},
     {"Embedding", import_embedding, TJ_KERAS_ANY_TYPE},

@@ -202,7 +202,7 @@ static tj_value *import_recurrent(tj_builder *b, tj_keras_layer *l)
 {
     tj_value *mask = mask_of(l);
     direction d = run(b, l, l->x, mask, initial_states(l), false);
-    l->mask = d.is_sequence ? mask : NULL;
+    l->mask = tj_keras_sequence_mask(l, d.is_sequence ? mask : NULL);
     add_states(b, l, &d);
     return as_computed(b, &d, false);
 }
@@ -237,7 +237,7 @@ static tj_value *import_bidirectional(tj_builder *b, tj_keras_layer *l)
         halves[i] = run_half(b, l, i, mask, states);
         y[i] = as_computed(b, &halves[i], i);
     }
-    l->mask = halves[0].is_sequence && tj_keras_wrappers_keep_masks(l) ? mask : NULL;
+    l->mask = tj_keras_sequence_mask(l, halves[0].is_sequence ? mask : NULL);
     bool is_apart = json_is_null(json_object_get(l->o->config, "merge_mode"));
     int mode = tj_keras_choice(l->o, "merge_mode", TJ_KERAS_NAMES("concat", "sum", "mul", "ave"));
     if (is_apart)

@@ -18,12 +18,6 @@ static tj_value *import_masking(tj_builder *b, tj_keras_layer *l)
     return tj_select(b, kept, l->x, tj_like(b, l->x, 0));
 }
 
-tj_value *tj_keras_reduce_flags(tj_builder *b, tj_fn fn, tj_value *flags, unsigned axes)
-{
-    tj_value *numbers = tj_cast(b, tj_cast(b, flags, TJ_ELEM(TJ_BOOL)), TJ_ELEM(TJ_F32));
-    return tj_cast(b, tj_reduce(b, fn, numbers, axes), TJ_ELEM(TJ_BOOL));
-}
-
 tj_dims tj_keras_order_ending_in(tj_builder *b, const tj_value *x, unsigned axes)
 {
     tj_dims order = tj_axes_list(b, tj_axes_from(x, 0) & ~axes), last = tj_axes_list(b, axes);
