@@ -313,13 +313,12 @@ CASES: list[Build] = [
 
 def randomize(model: Any, rng: np.random.Generator) -> None:
     """Far from the initial zeros and ones, so that no weight can be ignored unnoticed."""
+    learned = ("kernel", "bias", "gamma", "beta", "scale", "_mean", "alpha", "embed")
     for weight in model.weights:
         name = weight.name.rpartition("/")[2].partition(":")[0]
         if name == "moving_variance":
             weight.assign(rng.uniform(0.3, 2, weight.shape).astype("float32"))
-        elif any(part in name for part in ("kernel", "bias", "gamma", "_mean", "alpha", "embed")):
-            weight.assign(rng.uniform(-1, 1, weight.shape).astype("float32"))
-        elif name in ("beta", "bn_beta", "scale") and weight.shape:
+        elif weight.shape and any(part in name for part in learned):
             weight.assign(rng.uniform(-1, 1, weight.shape).astype("float32"))
 
 

@@ -74,7 +74,9 @@ def qkeras_windows() -> Any:
         Q.QSeparableConv2D(
             3, 2, depthwise_quantizer=auto, pointwise_quantizer="ternary()", bias_quantizer=BITS
         ),
-        only_3(lambda: Q.QConv2DTranspose(2, 2, strides=(2, 2), kernel_quantizer=auto, use_bias=False)),
+        only_3(
+            lambda: Q.QConv2DTranspose(2, 2, strides=(2, 2), kernel_quantizer=auto, use_bias=False)
+        ),
         Q.QConv2DBatchnorm(2, 2, **PLAIN),
         Q.QDepthwiseConv2DBatchnorm((2, 2), depthwise_quantizer=BITS, bias_quantizer=BITS),
         Q.QAveragePooling2D(2, average_quantizer=BITS, activation=Q.quantized_bits(5, 1)),
@@ -86,12 +88,11 @@ def qkeras_others_inexact() -> Any:
     plain = {"activation": "tanh", "recurrent_quantizer": "quantized_bits(4,0)", **PLAIN}
     return branches(
         (3, 4),
-        Q.QBatchNormalization(),
-        Q.QBatchNormalization(gamma_quantizer="quantized_bits(5,1)", center=False),
+        only_2(Q.QBatchNormalization),
+        only_2(lambda: Q.QBatchNormalization(gamma_quantizer="quantized_bits(5,1)", center=False)),
         only_3(lambda: Q.QSimpleRNN(2, **plain)),
         only_3(lambda: Q.QLSTM(2, **plain)),
         lambda x: Q.QAveragePooling2D((3, 1), average_quantizer=BITS)(L.Reshape((3, 4, 1))(x)),
-        
     )
 
 

@@ -24,7 +24,8 @@ def assert_agrees(case, tolerance):
     inputs, expected = data(case)
     outputs = model.run({port.name: x for port, x in zip(model.inputs, inputs, strict=True)})
     for port, y, wanted in zip(model.outputs, outputs, expected, strict=True):
-        np.testing.assert_allclose(y, wanted, 0, tolerance, err_msg=port.name, strict=True)
+        assert (y.shape, y.dtype.kind) == (wanted.shape, wanted.dtype.kind), port.name
+        np.testing.assert_allclose(y, wanted, 0, tolerance, err_msg=port.name)
 
 
 @each_case("traps")

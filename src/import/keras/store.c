@@ -16,6 +16,7 @@ struct tj_keras_store {
     layout layout;
     const char *group;
     int taken_count;
+    const entry *last; /* that was taken */
     TJ_VEC(entry *) entries;
 };
 
@@ -129,15 +130,26 @@ static bool is_called(const entry *e, const char *name)
     return strspn(last, "_0123456789") == strcspn(last, ":");
 }
 
+static bool are_siblings(const entry *a, const entry *b)
+{
+    const char *slash = strrchr(a->name, '/');
+    return slash && !strncmp(a->name, b->name, (size_t)(slash + 1 - a->name));
+}
+
+/* Trainable weights are listed first, so those of one part need not be together. */
 static const char *next_path(tj_keras_store *s, const char *name, const char *other_name)
 {
     if (s->layout == NUMBERED)
         return tj_format(s->b->arena, "%s/vars/%d", s->group, s->taken_count++);
-    for (int i = 0; i < s->entries.count; i++) {
-        entry *e = s->entries.at[i];
-        if (!e->taken && (is_called(e, name) || is_called(e, other_name))) {
+    for (int attempt = !s->last; attempt < 2; attempt++) {
+        for (int i = 0; i < s->entries.count; i++) {
+            entry *e = s->entries.at[i];
+            if (e->taken || !(is_called(e, name) || is_called(e, other_name))
+                || !(attempt || are_siblings(s->last, e)))
+                continue;
             e->taken = true;
             s->taken_count++;
+            s->last = e;
             return tj_path(s->b->arena, s->group, e->name);
         }
     }
