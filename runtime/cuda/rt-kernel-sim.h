@@ -37,6 +37,7 @@
 #define rt_pack_bf16(to, low, high) ((to)[0] = rt_to_bf16(low), (to)[1] = rt_to_bf16(high))
 #define rt_rough_sqrt sqrtf
 #define rt_rough_exp expf
+#define rt_rough_exp2 exp2f
 
 static inline float rt_float_min(float a, float b)
 {

@@ -63,4 +63,15 @@ RT_DEVICE float rt_rough_tanh(float x)
     return 1 - rt_rough_div(2, rt_rough_exp(2 * x) + 1);
 }
 
+/* 1 - erf(t) = 2^p(t), with p a minimax fit on [0, 4]. The absolute error is below 1e-6. */
+RT_DEVICE float rt_rough_erf(float x)
+{
+    float t = rt_float_min(fabsf(x), 4), p = -0.00294415717F;
+    p = p * t + 0.0295900401F;
+    p = p * t - 0.148665627F;
+    p = p * t - 0.918509365F;
+    p = p * t - 1.62788901F;
+    return copysignf(1 - rt_rough_exp2(p * t), x);
+}
+
 #endif

@@ -218,6 +218,24 @@ static tj_graph *all_functions(fixture *f, tj_kind kind)
     return finish(b);
 }
 
+static void approximations_stay_close(void **state)
+{
+    fixture *f = *state;
+    tile_rig rig = {f};
+    tj_expr block;
+    tj_builder *b =
+        tj_tiles_begin(f->module, (tj_grid){tj_number(f->exprs, 1), .approximate = true}, &block);
+    tj_value *x = tj_with_number(b, TJ_MUL, load_new(b, F32, SHAPE(8192)), 4);
+    tj_value *edges =
+        tj_constant_from(b, F32, SHAPE(6), (double[]){0, 1e-30, 1e30, INFINITY, -INFINITY, NAN});
+    for (int i = 0; i < 4; i++)
+        store_new(b, tj_map(b, i % 2 ? TJ_ERF : TJ_TANH, i / 2 ? edges : x));
+    store_new(b, TJ_APPLY(b, &tj_op_sigmoid, TJ_IN(edges)));
+    assert_contains(add_trial(&rig, "approximations", finish(b), 0)->kernel.source, "rt_rough_erf");
+    check_all(&rig, 1e-6);
+    build_for_gpu(&rig, "sm_80");
+}
+
 static void every_type_has_every_function(void **state)
 {
     fixture *f = *state;
@@ -236,6 +254,7 @@ static void every_type_has_every_function(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(kernels_match_the_interpreter),
+                                       TEST(approximations_stay_close),
                                        TEST(every_type_has_every_function)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -126,7 +126,8 @@ void tj_emit_index(tj_tile_emitter *e, const tj_node *node);
 /* memory.c: where buffers lie, and the barriers between accesses. */
 
 void tj_plan_tile_memory(tj_tile_emitter *e);
-tj_memory *tj_memory_of(tj_tile_emitter *e, const tj_value *buffer_or_constant);
+/* Of a buffer or a constant. */
+tj_memory *tj_memory_of(tj_tile_emitter *e, const tj_value *value);
 /* Shared memory for the node being written. */
 tj_memory *tj_scratch(tj_tile_emitter *e, tj_elem elem, tj_dims shape);
 /* In elements from the buffer's start, before the swizzle's exclusive or. */

@@ -137,7 +137,7 @@ static int map_for(tj_tile_emitter *e, const tj_box *box, const tj_memory *globa
         map.steps[i] = (int)step;
         map.box[i] = i ? (int)(count * step) : swizzle / size;
     }
-    if (!tj_equals(box->strides.at[last], 1) || box->box.at[last]->number % map.box[0]
+    if (!tj_equals(box->strides.at[last], 1) || box->box.at[last]->number * size % swizzle
         || !tj_is_multiple(tj_resolve(e, box->origin.at[last]), CHUNK_BYTES / size))
         tj_refuse(e, "a box's last axis has stride 1, starts at a multiple of 16 bytes, and fills "
                      "whole slabs");

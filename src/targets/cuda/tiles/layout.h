@@ -63,7 +63,8 @@ typedef struct {
 
 /* Whether a read has neither positions nor padding, and so keeps a splat uniform. */
 bool tj_is_plain_read(const tj_node *node);
-tj_folding tj_folding_of(const tj_node *reduce_or_read);
+/* Of a reduction or a read. */
+tj_folding tj_folding_of(const tj_node *node);
 /* The layout of one side that needs no exchange with this layout of the other, if there is one. */
 tj_layout tj_narrow_layout(tj_layout wide, tj_folding folding, int threads);
 tj_layout tj_wide_layout(tj_layout narrow, tj_folding folding, int threads);

@@ -148,7 +148,7 @@ const char *tj_function_code(tj_tile_emitter *e, tj_fn fn, tj_elem from, tj_elem
                              const char *const *operands)
 {
     bool is_single = tj_is_float(from) && from.kind != TJ_F64;
-    bool is_rough = (fn == TJ_EXP || fn == TJ_TANH || fn == TJ_SQRT || fn == TJ_DIV)
+    bool is_rough = (fn == TJ_EXP || fn == TJ_TANH || fn == TJ_ERF || fn == TJ_SQRT || fn == TJ_DIV)
                     && tj_attr_int(e->grid, "approximate");
     if (!is_single || (!is_rough && fn != TJ_MIN && fn != TJ_MAX))
         return tj_c_function(e->arena, fn, from, to, operands);

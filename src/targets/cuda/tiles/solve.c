@@ -7,7 +7,13 @@
 
 #include "targets/cuda/tiles/inference.h"
 
-enum { HASH_ROUNDS = 6, DEFAULT_VECTOR_BYTES = 8 };
+enum {
+    HASH_ROUNDS = 6,
+    DEFAULT_VECTOR_BYTES = 8,
+    /* A search ends after looking at this many options in vain, which bounds its time. A plain
+     * chain has one at each step, so a border can still move far along it. */
+    PATIENCE = 2000,
+};
 
 typedef struct {
     tj_site *site;
@@ -253,8 +259,10 @@ static bool improves(solver *s, choice start)
     add_option(s, &s->options, start);
     double change = 0, least = 0;
     int kept = 0;
-    while (s->options.count) {
+    for (int in_vain = 0; s->options.count && in_vain < PATIENCE;) {
+        in_vain += s->options.count;
         change += move_next(s);
+        in_vain = change < least ? 0 : in_vain;
         kept = change < least ? s->undo.count : kept;
         least = change < least ? change : least;
     }

@@ -36,7 +36,7 @@ typedef struct {
     tj_expr blocks;   /* may depend on the model's symbols; may be 0 */
     int warpgroups;   /* that compute: 1 (also for 0), 2, 4 or 8 */
     int vector;       /* the width of strided layouts that nothing decides; 0 infers one */
-    bool approximate; /* f32 exp, tanh, sqrt and division may be the hardware's approximations */
+    bool approximate; /* f32 exp, tanh, erf, sqrt and division may be off by about 1e-6 */
 } tj_grid;
 
 /* Starts a program, and opens its grid. `block` is the block's number. */
