@@ -6,19 +6,8 @@
 #include "ir/control.h"
 #include "trijet/ops.h"
 
-#define LIST(n)                           \
-    {                                     \
-        .name = (n), .kind = TJ_ATTR_DIMS \
-    }
-#define NEEDED_LIST(n)                                      \
-    {                                                       \
-        .name = (n), .kind = TJ_ATTR_DIMS, .required = true \
-    }
-#define NUMBER(n)                        \
-    {                                    \
-        .name = (n), .kind = TJ_ATTR_INT \
-    }
-#define PLACE {.name = "index", .kind = TJ_ATTR_PER_AXIS}, LIST("guards"), LIST("limits")
+#define PLACE \
+    {.name = "index", .kind = TJ_ATTR_PER_AXIS}, TJ_LIST_SPEC("guards"), TJ_LIST_SPEC("limits")
 
 tj_expr tj_attr_expr(const tj_node *node, const char *name)
 {
@@ -34,7 +23,7 @@ tj_dims tj_origin_of(const tj_node *node, const char *name, const tj_value *buff
     return origin;
 }
 
-static bool check(tj_builder *b, bool holds, const tj_node *node, const char *rule)
+bool tj_check_rule(tj_builder *b, bool holds, const tj_node *node, const char *rule)
 {
     if (!holds)
         tj_reject(b, "%s: %s", node->op->name, rule);
@@ -49,12 +38,11 @@ static bool names_no_axis_from(const tj_dims *list, int first)
     return !(axes >> first);
 }
 
-/* For operators whose lists are scalars, not functions of an element's index. */
-static bool check_uniform(tj_builder *b, const tj_node *node)
+bool tj_check_uniform(tj_builder *b, const tj_node *node)
 {
     for (const tj_attr *attr = node->attrs; attr < node->attrs + node->op->attr_count; attr++)
-        check(b, attr->kind < TJ_ATTR_DIMS || names_no_axis_from(&attr->dims, 0), node,
-              "an attribute names an axis that does not exist");
+        tj_check_rule(b, attr->kind < TJ_ATTR_DIMS || names_no_axis_from(&attr->dims, 0), node,
+                      "an attribute names an axis that does not exist");
     return !b->status;
 }
 
@@ -63,17 +51,17 @@ static bool check_uniform(tj_builder *b, const tj_node *node)
 static void infer_loop(tj_builder *b, tj_node *node)
 {
     tj_op_scan.infer(b, node);
-    check(b, node->output_count == tj_attr_int(node, "carried"), node,
-          "the region must give the carried values, and no others");
+    tj_check_rule(b, node->output_count == tj_attr_int(node, "carried"), node,
+                  "the region must give the carried values, and no others");
 }
 
 const tj_op tj_op_grid = {
     .name = "grid",
     .summary = "Runs a region on each block's number and the operands, as a GPU kernel.",
     .optional_inputs = TJ_ANY_COUNT,
-    TJ_SCHEMA(NEEDED_LIST("steps"), NUMBER("carried"),
-              {.name = "warpgroups", .kind = TJ_ATTR_INT, .i = 1}, NUMBER("vector"),
-              NUMBER("approximate")),
+    TJ_SCHEMA(TJ_NEEDED_LIST_SPEC("steps"), TJ_INT_SPEC("carried"),
+              {.name = "warpgroups", .kind = TJ_ATTR_INT, .i = 1}, TJ_INT_SPEC("vector"),
+              TJ_INT_SPEC("approximate")),
     .traits = TJ_HAS_EFFECT,
     .atom = TJ_ATOM_SCAN,
     .region_count = 1,
@@ -84,7 +72,7 @@ const tj_op tj_op_for = {
     .name = "for",
     .summary = "Runs a region on the step number and the operands; its results feed back.",
     .optional_inputs = TJ_ANY_COUNT,
-    TJ_SCHEMA(NEEDED_LIST("steps"), NUMBER("carried"), NUMBER("unroll")),
+    TJ_SCHEMA(TJ_NEEDED_LIST_SPEC("steps"), TJ_INT_SPEC("carried"), TJ_INT_SPEC("unroll")),
     .atom = TJ_ATOM_SCAN,
     .region_count = 1,
     .infer = infer_loop,
@@ -104,7 +92,7 @@ const tj_op tj_op_switch[] = {SWITCH(2), SWITCH(3), SWITCH(4), SWITCH(5),
 static void infer_producer(tj_builder *b, tj_node *node)
 {
     tj_op_call.infer(b, node);
-    check(b, !node->output_count, node, "the region can have no results");
+    tj_check_rule(b, !node->output_count, node, "the region can have no results");
 }
 
 const tj_op tj_op_producer = {
@@ -130,21 +118,21 @@ static tj_value *shared_body(tj_builder *b, const tj_node *node)
     const tj_dims *shape = tj_attr_dims(node, "shape");
     tj_elem elem = tj_attr_of(node, "of")->elem;
     int64_t span = tj_attr_int(node, "swizzle");
-    check(b, tj_dims_static(shape), node, "the shape must be static");
-    check(b, !span || span == 16 || span == 32 || span == 64 || span == 128, node,
-          "the swizzle must be 0, 16, 32, 64 or 128");
+    tj_check_rule(b, tj_dims_static(shape), node, "the shape must be static");
+    tj_check_rule(b, !span || span == 16 || span == 32 || span == 64 || span == 128, node,
+                  "the swizzle must be 0, 16, 32, 64 or 128");
     if (span && !b->status)
-        check(b,
-              shape->count >= 2 && shape->at[shape->count - 2]->number % 8 == 0
-                  && shape->at[shape->count - 1]->number * tj_elem_size(elem) % span == 0,
-              node, "a swizzled buffer has a multiple of 8 rows, which fill whole slabs");
+        tj_check_rule(b,
+                      shape->count >= 2 && shape->at[shape->count - 2]->number % 8 == 0
+                          && shape->at[shape->count - 1]->number * tj_elem_size(elem) % span == 0,
+                      node, "a swizzled buffer has a multiple of 8 rows, which fill whole slabs");
     return new_buffer(b, elem, *shape);
 }
 
 const tj_op tj_op_shared = {
     .name = "shared",
     .summary = "A buffer in a block's shared memory.",
-    TJ_SCHEMA(LIST("shape"), {.name = "of", .kind = TJ_ATTR_ELEM}, NUMBER("swizzle")),
+    TJ_SCHEMA(TJ_LIST_SPEC("shape"), {.name = "of", .kind = TJ_ATTR_ELEM}, TJ_INT_SPEC("swizzle")),
     .traits = TJ_HAS_EFFECT,
     .body = shared_body,
 };
@@ -165,24 +153,26 @@ tj_place tj_place_of(const tj_node *node)
 static bool check_place(tj_builder *b, const tj_node *node, const tj_place *place, int rank)
 {
     for (int i = 0; i < node->input_count; i++)
-        check(b, node->in[i]->type.is_buffer == (i == 0), node,
-              "the first operand, and no other, must be a buffer");
+        tj_check_rule(b, node->in[i]->type.is_buffer == (i == 0), node,
+                      "the first operand, and no other, must be a buffer");
     for (int i = 0; i < place->position_count; i++) {
         int alone = 0;
         for (int k = 0; k < place->index.count; k++)
             alone += place->index.at[k] == tj_at(b, rank + i);
-        check(b, alone == 1, node, "each tile of positions stands alone in one entry of the index");
+        tj_check_rule(b, alone == 1, node,
+                      "each tile of positions stands alone in one entry of the index");
     }
     for (int k = 0; k < place->index.count; k++) {
         tj_expr at = place->index.at[k];
         bool is_position = at->kind == TJ_EXPR_AXIS && at->number < rank + place->position_count;
-        check(b, is_position || !(at->axes >> rank), node, "the index names an unknown axis");
+        tj_check_rule(b, is_position || !(at->axes >> rank), node,
+                      "the index names an unknown axis");
     }
-    return check(b,
-                 place->guards.count == place->limits.count
-                     && names_no_axis_from(&place->guards, rank)
-                     && names_no_axis_from(&place->limits, rank),
-                 node, "each guard needs a limit, and both may name only the tile's axes");
+    return tj_check_rule(b,
+                         place->guards.count == place->limits.count
+                             && names_no_axis_from(&place->guards, rank)
+                             && names_no_axis_from(&place->limits, rank),
+                         node, "each guard needs a limit, and both may name only the tile's axes");
 }
 
 static tj_value *and_within(tj_builder *b, tj_value *on, tj_expr at, tj_expr limit)
@@ -250,7 +240,7 @@ const tj_op tj_op_tile_load = {
     .summary = "A tile from a buffer, by an index, tiles of positions and a mask.",
     .input_count = 1,
     .optional_inputs = TJ_MAX_RANK,
-    TJ_SCHEMA(LIST("shape"), PLACE, {.name = "fill", .kind = TJ_ATTR_FLOAT}),
+    TJ_SCHEMA(TJ_LIST_SPEC("shape"), PLACE, {.name = "fill", .kind = TJ_ATTR_FLOAT}),
     .traits = TJ_HAS_EFFECT,
     .body = load_body,
 };
@@ -288,7 +278,7 @@ const tj_op tj_op_async_copy = {
     .name = "async_copy",
     .summary = "Starts to copy a tile from global to shared memory.",
     .input_count = 2,
-    TJ_SCHEMA(LIST("shape"), PLACE, LIST("to")),
+    TJ_SCHEMA(TJ_LIST_SPEC("shape"), PLACE, TJ_LIST_SPEC("to")),
     .traits = TJ_HAS_EFFECT,
     .body = async_copy_body,
 };
@@ -296,7 +286,7 @@ const tj_op tj_op_async_copy = {
 static tj_value *last_block_body(tj_builder *b, const tj_node *node)
 {
     tj_elem i32 = TJ_ELEM(TJ_I32);
-    check(b, tj_elem_equal(node->in[0]->type.elem, i32), node, "the counters must be i32");
+    tj_check_rule(b, tj_elem_equal(node->in[0]->type.elem, i32), node, "the counters must be i32");
     tj_place place = {.index = *tj_attr_dims(node, "at")};
     tj_value *count = tj_tile_load(b, node->in[0], (tj_dims){0}, place);
     count = tj_with_number(b, TJ_ADD, count, 1);
@@ -310,9 +300,25 @@ const tj_op tj_op_last_block = {
     .name = "last_block",
     .summary = "Counts a block's arrival, and says whether it was the last.",
     .input_count = 1,
-    TJ_SCHEMA(NEEDED_LIST("at"), NEEDED_LIST("arrivals")),
+    TJ_SCHEMA(TJ_NEEDED_LIST_SPEC("at"), TJ_NEEDED_LIST_SPEC("arrivals")),
     .traits = TJ_HAS_EFFECT,
     .body = last_block_body,
+};
+
+static tj_value *barriers_body(tj_builder *b, const tj_node *node)
+{
+    int64_t count = tj_attr_int(node, "count"), copies = tj_attr_int(node, "copies");
+    tj_check_rule(b, count > 0 && count <= 1024 && copies >= 0 && copies <= 1024, node,
+                  "there may be 1 to 1024 barriers, each for up to 1024 copies");
+    return new_buffer(b, TJ_ELEM(TJ_U64), TJ_NUMBERS(b->exprs, count));
+}
+
+const tj_op tj_op_barriers = {
+    .name = "barriers",
+    .summary = "Barriers in shared memory, which tensor copies or the compute threads arrive at.",
+    TJ_SCHEMA({.name = "count", .kind = TJ_ATTR_INT, .i = 1}, TJ_INT_SPEC("copies")),
+    .traits = TJ_HAS_EFFECT,
+    .body = barriers_body,
 };
 
 /* Operators that change nothing when run in order. */
@@ -320,7 +326,7 @@ const tj_op tj_op_last_block = {
 static tj_value *identity_body(tj_builder *b, const tj_node *node)
 {
     for (int i = 0; i < node->input_count; i++) {
-        check(b, !node->in[i]->type.is_buffer, node, "an operand is a buffer");
+        tj_check_rule(b, !node->in[i]->type.is_buffer, node, "an operand is a buffer");
         if (i)
             tj_also(b, node->in[i]);
     }
@@ -329,12 +335,12 @@ static tj_value *identity_body(tj_builder *b, const tj_node *node)
 
 static tj_value *empty_body(tj_builder *b, const tj_node *node)
 {
-    check_uniform(b, node);
+    tj_check_uniform(b, node);
     return NULL;
 }
 
 #define LAYOUT TJ_SCHEMA({.name = "layout", .kind = TJ_ATTR_TEXT, .required = true})
-#define WAIT TJ_SCHEMA(NUMBER("pending")), .traits = TJ_HAS_EFFECT
+#define WAIT TJ_SCHEMA(TJ_INT_SPEC("pending")), .traits = TJ_HAS_EFFECT
 #define ORDERED .traits = TJ_HAS_EFFECT, .body = empty_body
 
 const tj_op tj_op_layout_cast = {"layout_cast", "A tile, which has this layout on both sides.", 1,
@@ -359,134 +365,9 @@ const tj_op tj_op_copy_wait = {"copy_wait", "Waits until only `pending` copies a
 const tj_op tj_op_grid_wait = {"grid_wait", "Waits for the kernels before this one.", ORDERED};
 const tj_op tj_op_launch_dependents = {"launch_dependents", "Lets the next kernel start.", ORDERED};
 const tj_op tj_op_barrier_arrive = {"barrier_arrive", "Ends a round of an mbarrier.", 1,
-                                    TJ_SCHEMA(LIST("slot")), ORDERED};
+                                    TJ_SCHEMA(TJ_LIST_SPEC("slot")), ORDERED};
 const tj_op tj_op_barrier_wait = {"barrier_wait", "Waits for the end of an mbarrier's round.", 1,
-                                  TJ_SCHEMA(LIST("slot"), LIST("round")), ORDERED};
-
-/* Hopper. */
-
-static tj_value *barriers_body(tj_builder *b, const tj_node *node)
-{
-    int64_t count = tj_attr_int(node, "count"), copies = tj_attr_int(node, "copies");
-    check(b, count > 0 && count <= 1024 && copies >= 0 && copies <= 1024, node,
-          "there may be 1 to 1024 barriers, each for up to 1024 copies");
-    return new_buffer(b, TJ_ELEM(TJ_U64), TJ_NUMBERS(b->exprs, count));
-}
-
-const tj_op tj_op_barriers = {
-    .name = "barriers",
-    .summary = "Barriers in shared memory, which tensor copies or the compute threads arrive at.",
-    TJ_SCHEMA({.name = "count", .kind = TJ_ATTR_INT, .i = 1}, NUMBER("copies")),
-    .traits = TJ_HAS_EFFECT,
-    .body = barriers_body,
-};
-
-tj_box tj_box_of(const tj_node *copy)
-{
-    tj_exprs *pool = copy->in[0]->exprs;
-    tj_box box = {*tj_attr_dims(copy, "sizes"),         *tj_attr_dims(copy, "strides"),
-                  tj_attr_expr(copy, "offset"),         *tj_attr_dims(copy, "origin"),
-                  *tj_attr_dims(copy, "box"),           *tj_attr_dims(copy, "steps"),
-                  tj_origin_of(copy, "to", copy->in[1])};
-    box.sizes = box.sizes.count ? box.sizes : *tj_shape(copy->in[0]);
-    for (int i = 0, given = box.strides.count; !given && i < box.sizes.count; i++) {
-        tj_dims inner = tj_dims_range(&box.sizes, i + 1, box.sizes.count);
-        tj_dims_push(&box.strides, tj_product(pool, &inner));
-    }
-    for (int i = 0, given = box.steps.count; !given && i < box.sizes.count; i++)
-        tj_dims_push(&box.steps, tj_number(pool, 1));
-    return box;
-}
-
-/* The index of a matrix that starts at an origin. */
-static tj_dims matrix_at(tj_dims origin, tj_expr row, tj_expr column)
-{
-    origin.at[origin.count - 2] = tj_plus(origin.at[origin.count - 2], row);
-    origin.at[origin.count - 1] = tj_plus(origin.at[origin.count - 1], column);
-    return origin;
-}
-
-static tj_value *tensor_copy_body(tj_builder *b, const tj_node *node)
-{
-    tj_box box = tj_box_of(node);
-    int rank = box.sizes.count;
-    check_uniform(b, node);
-    check(b, box.to.count >= 2 && tj_dims_static(&box.box) && tj_dims_static(&box.steps), node,
-          "the box must be static, and go to a matrix");
-    if (!check(b,
-               rank >= 1 && rank <= 5 && box.strides.count == rank && box.origin.count == rank
-                   && box.box.count == rank && box.steps.count == rank,
-               node, "the view's rank must be 1 to 5, and each list must have that length"))
-        return NULL;
-    tj_place from = {.limits = box.sizes};
-    tj_expr flat = box.offset;
-    for (int i = 0; i < rank; i++) {
-        tj_expr at = tj_plus(box.origin.at[i], tj_times(tj_at(b, i), box.steps.at[i]));
-        tj_dims_push(&from.guards, at);
-        flat = tj_plus(flat, tj_times(at, box.strides.at[i]));
-    }
-    from.index = tj_unflatten(tj_shape(node->in[0]), flat);
-    tj_dims rows = tj_dims_range(&box.box, 0, rank - 1), own = tj_own_index(b, rank - 1);
-    tj_place to = {matrix_at(box.to, tj_flatten(b->exprs, &rows, &own), tj_at(b, rank - 1))};
-    tj_tile_store(b, node->in[1], tj_tile_load(b, node->in[0], box.box, from), to);
-    return NULL;
-}
-
-const tj_op tj_op_tensor_copy = {
-    .name = "tensor_copy",
-    .summary = "Starts to copy a box from global to shared memory; it arrives at a barrier.",
-    .input_count = 3,
-    TJ_SCHEMA(NEEDED_LIST("origin"), NEEDED_LIST("box"), LIST("to"), LIST("slot"), LIST("sizes"),
-              LIST("strides"), LIST("offset"), LIST("steps")),
-    .traits = TJ_HAS_EFFECT,
-    .body = tensor_copy_body,
-};
-
-/* A factor as an f32 matrix. */
-static tj_value *factor(tj_builder *b, const tj_node *node, int operand, tj_dims shape, bool flip)
-{
-    tj_value *x = node->in[operand];
-    if (!x->type.is_buffer) {
-        check(b, operand == 1 && tj_dims_equal(tj_shape(x), &shape), node,
-              "B must be a buffer, and a tile A must have the shape [M, depth]");
-        return tj_widen(b, x);
-    }
-    tj_dims origin = tj_origin_of(node, operand == 1 ? "a_at" : "b_at", x);
-    if (!check(b, origin.count >= 2, node, "a factor must be a matrix"))
-        return x;
-    tj_place place = {matrix_at(origin, tj_at(b, flip), tj_at(b, !flip))};
-    return tj_widen(b, tj_tile_load(b, x, shape, place));
-}
-
-static tj_value *wgmma_body(tj_builder *b, const tj_node *node)
-{
-    tj_value *sum = node->in[0];
-    tj_elem elem = node->in[1]->type.elem;
-    tj_expr depth = tj_number(b->exprs, tj_attr_int(node, "depth")), columns = tj_dim(sum, 1);
-    check_uniform(b, node);
-    check(b, depth->number > 0 && depth->number % 16 == 0, node, "the depth is a multiple of 16");
-    check(b,
-          (elem.kind == TJ_F16 || elem.kind == TJ_BF16)
-              && tj_elem_equal(elem, node->in[2]->type.elem),
-          node, "the factors must both be f16 or bf16");
-    check(b,
-          sum->type.elem.kind == TJ_F32 && tj_rank(sum) == 2 && columns->number % 8 == 0
-              && columns->number <= 256,
-          node, "the sum must be an f32 matrix with a multiple of 8 columns, up to 256");
-    tj_value *left = factor(b, node, 1, TJ_DIMS(tj_dim(sum, 0), depth), false);
-    tj_value *right = factor(b, node, 2, TJ_DIMS(depth, columns), !tj_attr_int(node, "b_is_kn"));
-    return tj_add(b, sum, tj_matmul(b, left, right));
-}
-
-const tj_op tj_op_wgmma = {
-    .name = "wgmma",
-    .summary = "Starts to add a matrix product to a tile, on the tensor cores.",
-    .input_count = 3,
-    TJ_SCHEMA({.name = "depth", .kind = TJ_ATTR_INT, .required = true}, LIST("a_at"), LIST("b_at"),
-              NUMBER("b_is_kn")),
-    .traits = TJ_HAS_EFFECT,
-    .body = wgmma_body,
-};
+                                  TJ_SCHEMA(TJ_LIST_SPEC("slot"), TJ_LIST_SPEC("round")), ORDERED};
 
 static const tj_op *const operators[] = {&tj_op_grid,
                                          &tj_op_for,

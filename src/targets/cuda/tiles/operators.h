@@ -27,4 +27,21 @@ tj_dims tj_origin_of(const tj_node *node, const char *name, const tj_value *buff
 /* An attribute that lists one expression. */
 tj_expr tj_attr_expr(const tj_node *node, const char *name);
 
+/* For defining them. The checks return whether the builder is still sound. */
+#define TJ_LIST_SPEC(n)                   \
+    {                                     \
+        .name = (n), .kind = TJ_ATTR_DIMS \
+    }
+#define TJ_NEEDED_LIST_SPEC(n)                              \
+    {                                                       \
+        .name = (n), .kind = TJ_ATTR_DIMS, .required = true \
+    }
+#define TJ_INT_SPEC(n)                   \
+    {                                    \
+        .name = (n), .kind = TJ_ATTR_INT \
+    }
+bool tj_check_rule(tj_builder *b, bool holds, const tj_node *node, const char *rule);
+/* For operators whose lists are scalars, not functions of an element's index. */
+bool tj_check_uniform(tj_builder *b, const tj_node *node);
+
 #endif
