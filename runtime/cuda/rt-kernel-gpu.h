@@ -49,6 +49,11 @@ extern __shared__ __align__(1024) char rt_shared[];
 
 /* Numbers. */
 
+#define rt_bits_of_f32 __float_as_uint
+#define rt_f32_of_bits __uint_as_float
+#define rt_bits_of_f64(value) ((uint64_t)__double_as_longlong(value))
+#define rt_f64_of_bits __longlong_as_double
+
 RT_DEVICE float rt_from_bf16(uint16_t half)
 {
     return __uint_as_float((uint32_t)half << 16);

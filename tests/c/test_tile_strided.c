@@ -211,8 +211,14 @@ static tj_graph *all_functions(fixture *f, tj_kind kind)
             store_new(b, z);
     }
     store_new(b, tj_select(b, tj_map2(b, TJ_LESS, x, y), x, y));
-    for (tj_kind to = 0; to < TJ_FIXED; to++)
+    for (tj_kind to = 0; to < TJ_FIXED; to++) {
         store_new(b, tj_cast(b, x, TJ_ELEM(to)));
+        if (tj_is_float(elem) && tj_is_integer(TJ_ELEM(to))
+            && tj_elem_size(TJ_ELEM(to)) == tj_elem_size(elem))
+            store_new(
+                b,
+                tj_bitcast(b, tj_with_number(b, TJ_ADD, tj_bitcast(b, x, TJ_ELEM(to)), 100), elem));
+    }
     store_new(b, tj_reduce(b, TJ_ADD, x, 1));
     store_new(b, tj_reduce(b, TJ_MIN, x, 1));
     return finish(b);
