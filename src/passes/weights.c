@@ -3,6 +3,7 @@
  * shared stay as they are. */
 
 #include "passes/passes.h"
+#include "trijet/quantizers.h"
 
 static bool is_constant_matmul(const tj_node *matmul)
 {
@@ -116,4 +117,29 @@ const tj_pass tj_pass_fold_affine = {
     .summary = "Folds a constant factor or offset per channel into the layer that feeds it alone.",
     .match = can_fold_affine,
     .transform = fold_affine,
+};
+
+static bool has_quantized_weights(const tj_node *conv)
+{
+    const tj_node *node = conv->in[TJ_DENSE_W]->node;
+    while (node->input_count && (tj_read_of(node) || node->op == &tj_op_map[TJ_MUL]))
+        node = node->in[0]->node;
+    return !tj_note(conv, "exact")
+           && (node->op == &tj_op_to_fixed || node->op == &tj_op_to_binary
+               || node->op == &tj_op_to_ternary || node->op == &tj_op_powers_of_two);
+}
+
+/* Sums of short numbers are exact, and the least error would tip a tie in the next quantizer. */
+static tj_status note_exact(tj_builder *b, tj_node *conv)
+{
+    tj_annotate(conv, TJ_INT("exact", 1));
+    return b->status;
+}
+
+const tj_pass tj_pass_note_exact_sums = {
+    .name = "note-exact-sums",
+    .summary = "Notes that a convolution with quantized weights must add up its plain products.",
+    .root = &tj_op_conv,
+    .match = has_quantized_weights,
+    .transform = note_exact,
 };

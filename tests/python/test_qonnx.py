@@ -98,6 +98,16 @@ def test_channels_last_operators():
     np.testing.assert_allclose(norm, (x - 1) / 2 * [1, 2, 3], atol=1e-4)
 
 
+def test_a_quantized_convolution_is_exact():
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-7, 8, shape) / 8 for shape in ((1, 16, 24, 24), (16, 16, 3, 3)))
+    quantizer = (GENERAL, "Quant", [w, 0.125, 0, 4], {"signed": 1, "narrow": 0})
+    model = trijet.compile(model_of([quantizer, ("", "Conv", ["x", "y0"], {})], x.shape))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, w)
+    np.testing.assert_array_equal(model(x.astype(np.float32))[1], expected)
+
+
 @pytest.mark.parametrize(
     ("bits", "mode", "message"), [(2.5, "ROUND", "bit width"), (4, "DITHER", '"DITHER"')]
 )

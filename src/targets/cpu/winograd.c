@@ -11,7 +11,7 @@ bool tj_cpu_suits_winograd(const tj_node *contract)
 {
     const tj_node *slide = tj_slide_under(contract);
     if (!slide || contract->op != &tj_op_contract || tj_rank(slide->in[0]) != 4
-        || tj_rank(contract->out) != 8)
+        || tj_rank(contract->out) != 8 || tj_note(contract, "exact"))
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (!tj_equals(tj_slide_attr(slide, "window", axis, 1), 3)
