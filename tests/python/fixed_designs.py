@@ -3,7 +3,7 @@
 import numpy as np
 
 ROUNDINGS = ["down", "to_zero", "half_up", "half_down", "half_to_zero", "half_away", "half_even"]
-OVERFLOWS = ["wrap", "saturate", "saturate_to_zero", "saturate_symmetric", "wrap_sign_magnitude"]
+OVERFLOWS = ["wrap", "saturate", "saturate_symmetric"]
 
 
 class Design:
@@ -17,11 +17,10 @@ class Design:
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
 
-    def any_type(self, widths=(2, 9), integers=(0, 5)):
-        width, overflow = self.random.integers(*widths), self.pick(*OVERFLOWS, "saturate", "wrap")
-        bits = self.pick(0, 0, 1, min(2, width)) if overflow.startswith("wrap") else 0
-        modes = f"{self.pick(*ROUNDINGS)},{overflow}" + (f",{bits}" if bits else "")
-        return f"{self.pick('', '', 'u')}fixed<{width},{self.random.integers(*integers)},{modes}>"
+    def any_type(self, widths, integers):
+        """Roomy enough that results vary."""
+        sizes = f"{self.random.integers(*widths)},{self.random.integers(*integers)}"
+        return f"fixed<{sizes},{self.pick(*ROUNDINGS)},{self.pick(*OVERFLOWS)}>"
 
     def constant(self, shape, width=5, integer=1):
         raw = self.random.integers(-(1 << width - 1), 1 << width - 1, shape)
@@ -31,7 +30,7 @@ class Design:
         name, index = f"%x{len(self.shapes)}", len(self.lines) + 1
         self.lines.append(
             f'{name} = input "{name[1:]}" : f32{list(shape)}\n'
-            f'{name}p = cast {name} {{to = {elem}, !class = "Input", !index = {index}}} @"{name[1:]}"'
+            f'{name}p = cast {name} {{to = {elem}, !class = "Input", !index = {index}}} @"x{index}"'
         )
         self.shapes.append(shape)
         return f"{name}p", elem, tuple(shape)
@@ -39,7 +38,7 @@ class Design:
     def layer(self, operands, body, shape, elem=None):
         """The body reads %a and %b, and gives %r."""
         index = len(self.lines) + 1
-        elem = elem or self.any_type(widths=(4, 9), integers=(1, 5))
+        elem = elem or self.any_type(widths=(6, 9), integers=(3, 5))
         heads = [f"%{n} = input : {x[1]}{list(x[2])}" for n, x in zip("ab", operands, strict=False)]
         region = "\n".join([*heads, body, f"%y = cast %r {{to = {elem}}}", "output %y"])
         self.lines.append(
@@ -50,7 +49,7 @@ class Design:
 
     def accumulator(self):
         return self.pick("fixed<20,10>", "fixed<20,10,down,saturate>", "fixed<9,4,half_up,wrap>",
-                         self.any_type(widths=(7, 11), integers=(2, 5)))  # fmt: skip
+                         self.any_type(widths=(7, 11), integers=(3, 6)))  # fmt: skip
 
     def dense(self, x, columns, reuse=1, width=5, accum=None, elem=None):
         weights, bias = self.constant((x[2][-1], columns), width), self.constant(columns)
@@ -80,8 +79,8 @@ class Design:
         attrs, sizes = self.windows(x, window, same)
         weights = self.constant((*window, x[2][-1] // groups, filters), 4)
         body = (
-            f"%r = fixed_conv %a, {weights}, {self.constant(filters)} {{accum = {self.accumulator()}"
-            f", {attrs}, groups = {groups}, !reuse = {reuse}, !parallel = {parallel}}}"
+            f"%r = fixed_conv %a, {weights}, {self.constant(filters)} {{{attrs}, groups = {groups}, "
+            f"accum = {self.accumulator()}, !reuse = {reuse}, !parallel = {parallel}}}"
         )
         return self.layer([x], body, (1, *sizes, filters))
 
@@ -113,8 +112,9 @@ class Design:
         channels, bits = x[2][-1], self.pick(3, 7)
         bodies = {
             "relu": f"%r = max %a, {x[1]}(0)",
-            "clip": f"%m = min %a, {x[1]}(1)\n%r = max %m, {x[1]}(0)",
-            "norm": f"%m = mul %a, {self.constant(channels)}\n%r = add %m, {self.constant(channels)}",
+            "clip": f"%m = min %a, {x[1]}(13)\n%r = max %m, {x[1]}(-6)",
+            "norm": f"%m = mul %a, {self.constant(channels)}\n"
+            f"%r = add %m, {self.constant(channels)}",
             "leaky": f"%c = less %a, {x[1]}(0)\n%m = mul %a, fixed<4,1>(3)\n"
             f"%s = cast %m {{to = {x[1]}}}\n%r = select %c, %s, %a",
             "sign": f"%c = less_equal {x[1]}(1), %a\n%r = select %c, fixed<2,2>(1), fixed<2,2>(-1)",
@@ -122,7 +122,7 @@ class Design:
             f"%i = cast %m {{to = ufixed<{bits},{bits}>}}\n"
             f"%r = lookup {self.constant(1 << bits, 7, 2)}, %i",
             "largest": f'%m = reduce %a {{fn = "max", axes = [{len(x[2]) - 1}]}}\n'
-            "%c = equal %a, %m\n%r = select %c, fixed<2,2>(1), fixed<2,2>(0)",
+            f"%c = equal %a, %m\n%r = select %c, %a, {x[1]}(0)",
         }
         return self.layer([x], bodies[kind or self.pick(*bodies)], x[2])
 

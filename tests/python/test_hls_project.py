@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
+from fixed_designs import Design
 from hls_support import needs_headers
 
 import trijet
@@ -201,3 +202,23 @@ def test_library_and_test_bench(write):
     features.write_text("1 2 3")
     done = subprocess.run(["./a.out"], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 1 and "is not 4 numbers" in done.stderr
+
+
+@needs_headers
+def test_distributed_arithmetic_equals_the_emulator(tmp_path):
+    d = Design(3)
+    x = d.input((1, 4, 2))
+    h = d.conv(x, 4, groups=2)
+    exact = d.dense(h, 5, width=8, accum="fixed<26,10>", elem="fixed<26,10>")
+    rounded = d.dense(h, 3, accum="fixed<9,4,half_even,saturate>", elem="fixed<9,4>")
+    text = d.text(exact, rounded).replace("!reuse", '!strategy = "distributed_arithmetic", !reuse')
+    (tmp_path / "design.tj").write_text(text)
+    model = trijet.compile(tmp_path / "design.tj", "hls")
+    model.save(tmp_path / "project")
+    kernels = (tmp_path / "project" / "firmware" / "parameters.h").read_text()
+    assert kernels.count("void adders") == 3
+    assert " * " not in kernels
+    feeds = {"x0": np.random.default_rng(0).uniform(-4, 4, (200, 4, 2)).astype(np.float32)}
+    for got, wanted in zip(model.simulate(feeds), model.run(feeds), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+        assert len(np.unique(wanted)) > 10

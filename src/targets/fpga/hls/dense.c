@@ -102,6 +102,13 @@ static int64_t term_of(const plan *p, int64_t turn)
     return turn / per_pass + turn % per_pass * p->interleave;
 }
 
+/* Where an output finds a term in the patch. */
+static int64_t datum_of(const plan *p, int64_t term, int64_t output)
+{
+    int64_t place = term / p->group_width * p->groups + output / (p->n_out / p->groups);
+    return place * p->group_width + term % p->group_width;
+}
+
 static void schedule_resource(plan *p)
 {
     tj_elem accum = p->node->out->type.elem;
@@ -139,9 +146,8 @@ static void schedule_sparse(plan *p, const char *kernel)
     int64_t *sources = kept + p->weights.count, *targets = sources + p->weights.count;
     for (int64_t i = 0, n = 0; n < count; i++) {
         int64_t term = term_of(p, i / p->n_out), output = i % p->n_out;
-        int64_t place = term / p->group_width * p->groups + output / (p->n_out / p->groups);
         kept[n] = p->weights.raw[term * p->n_out + output];
-        sources[n] = place * p->group_width + term % p->group_width;
+        sources[n] = datum_of(p, term, output);
         targets[n] = output;
         n += kept[n] != 0;
     }
@@ -218,13 +224,33 @@ static plan plan_of(tj_hls_layer *layer, const tj_node *product)
     return p;
 }
 
-/* The strategy distributed_arithmetic is written as latency. An adder graph would take the place of
- * this function's body: it has to fill `sums` from `patch`. */
+/* The name of its kernel; null unless the strategy asks for one and the weights are constants. */
+static const char *distribute(const plan *p)
+{
+    const char *strategy = tj_hls_text_note(p->node, "strategy", "latency");
+    if (strcmp(strategy, "distributed_arithmetic") != 0 || !p->weights.raw || p->weights.is_port
+        || p->weights.elem.width > TJ_WEIGHT_BITS)
+        return NULL;
+    tj_weight *terms = TJ_NEW(p->layer->arena, tj_weight, p->weights.count);
+    for (int64_t i = 0; i < p->weights.count; i++) {
+        int64_t term = term_of(p, i / p->n_out), output = i % p->n_out;
+        terms[i] = (tj_weight){(int)datum_of(p, term, output), (int)output,
+                               p->weights.raw[term * p->n_out + output]};
+    }
+    return tj_hls_write_adders(p->layer, p->node, terms, p->weights.count, p->n_in * p->groups);
+}
+
 void tj_hls_multiply(tj_hls_layer *layer, const tj_node *product, const char *patch,
                      const char *sums)
 {
     plan p = plan_of(layer, product);
+    const char *adders = distribute(&p);
     choose_product(&p);
+    if (adders) {
+        const char *biases = biases_of(&p);
+        tj_hls_line(layer, "%s<%s>(%s, %s, %s);", adders, write_config(&p), patch, sums, biases);
+        return;
+    }
     choose_schedule(&p);
     const char *weights = p.weights.raw ? tj_hls_write_weights(layer->design, p.weights).name
                                         : tj_hls_array_of(layer, product->in[TJ_DENSE_W]);

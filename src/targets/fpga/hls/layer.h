@@ -9,6 +9,7 @@
 #ifndef TJ_TARGETS_FPGA_HLS_LAYER_H
 #define TJ_TARGETS_FPGA_HLS_LAYER_H
 
+#include "targets/fpga/adders/adders.h"
 #include "targets/fpga/hls/design.h"
 
 typedef enum {
@@ -151,6 +152,12 @@ bool tj_hls_has_kernel(const tj_node *product);
 /* Writes the weights and the configuration, and a call of the kernel on one patch. */
 void tj_hls_multiply(tj_hls_layer *layer, const tj_node *product, const char *patch,
                      const char *sums);
+
+/* distributed.c */
+
+/* Writes a kernel of adders alone, and returns its name. The terms are in the order of the sums. */
+const char *tj_hls_write_adders(tj_hls_layer *layer, const tj_node *product, const tj_weight *terms,
+                                int64_t term_count, int64_t input_count);
 
 /* patches.c */
 
