@@ -66,8 +66,8 @@ def designs(work: Path, sizes: list[int]) -> Iterator[tuple[str, str]]:
     for size in sizes:
         yield f"{size}x{size}", matrix_design(random_matrix(size, 0))
     if MODELS.is_dir():
-        yield "qkeras_3layer", model_design(work, "qkeras_3layer.json", "qkeras_3layer_weights.h5")
         yield "hgq_jet_classifier", model_design(work, "hgq_jet_classifier.h5")
+        yield "qkeras_3layer", model_design(work, "qkeras_3layer.json", "qkeras_3layer_weights.h5")
 
 
 def peer_cast(x: Any, match: re.Match[str]) -> Any:
@@ -165,7 +165,7 @@ def compare_luts(work: Path, sizes: list[int]) -> None:
         model, folder = compile_design(work, name, design)
         logic = peer_trace(design)
         x = np.random.default_rng(0).integers(-128, 128, (1000, model.inputs[0].shape[-1]))
-        x = (x if "x" in name[:3] else x / 32).astype(np.float32)
+        x = (x if name[0].isdigit() else x / 32).astype(np.float32)
         assert np.array_equal(logic.predict(x), model(x)), f"{name}: the functions differ"
         estimates = json.loads((folder / "manifest.json").read_text())["estimates"]
         luts, carries = count(work, sorted((folder / "rtl").glob("*.v")))
@@ -201,9 +201,8 @@ def time_solver(work: Path, library: Path) -> None:
         parts = cmvm_solve(weights.astype(np.float32), hard_dc=-1, search_all_decompose_dc=False)
         spent = time.process_time() - start
         theirs = sum(op.opcode in (0, 1) for part in parts for op in part.ops)
-        print(
-            f"| seed {seed} | {adders[0]:,} | {seconds[0]:.3f} | {seconds[1]:.3f} | {theirs:,} | {spent:.2f} |"
-        )
+        ours = f"{adders[0]:,} | {seconds[0]:.3f} | {seconds[1]:.3f}"
+        print(f"| seed {seed} | {ours} | {theirs:,} | {spent:.2f} |")
     print()
 
 

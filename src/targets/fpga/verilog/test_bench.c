@@ -134,6 +134,7 @@ tj_status tj_add_test_bench(tj_verilog_writer *w)
                          tj_render(w->arena, tj_format(w->arena, "verilog/%s.v.in", parts[i]),
                                    holes, i ? 1 : TJ_COUNT(holes)),
                          NULL);
+    tj_add_text_file(w->arena, w->files, "tb/main.cpp", tj_embedded("verilog/main.cpp"), NULL);
     TJ_TRY_IN(add_samples(w), "computing the test bench's results");
     return TJ_OK;
 }

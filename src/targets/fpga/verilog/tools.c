@@ -79,14 +79,13 @@ static tj_status compile_bench(tj_arena *arena, const char *folder, project *p)
     for (const char *const *word = TJ_NAMES(
              verilator, "--cc", "--exe", "--build", "-j", tj_format(arena, "%d", tj_cpu_count()),
              "-MAKEFLAGS", "-s OPT_FAST=-O0 OPT_GLOBAL=-O0", "-Wno-fatal", "-Wno-lint", "--prefix",
-             "Vbench", "--top-module", tj_format(arena, "%s_tb", p->top), "main.cpp");
+             "Vbench", "--top-module", tj_format(arena, "%s_tb", p->top));
          *word; word++)
         TJ_PUSH(arena, command, *word);
     TJ_TRY(copy_files(arena, tj_path(arena, folder, "rtl"), ".v", work, &command));
     TJ_TRY(copy_files(arena, tj_path(arena, folder, "tb"), ".v", work, &command));
+    TJ_TRY(copy_files(arena, tj_path(arena, folder, "tb"), ".cpp", work, &command));
     TJ_PUSH(arena, command, NULL);
-    tj_bytes clock = tj_bytes_of(tj_embedded("verilog/main.cpp"));
-    TJ_TRY(tj_write_file(arena, tj_path(arena, work, "main.cpp"), 0666, &clock, 1));
     TJ_TRY(tj_run_command(arena, work, command.at));
     p->program = tj_find_program(arena, tj_path(arena, work, "obj_dir/Vbench"));
     return p->program ? TJ_OK : tj_fail(arena, "verilator made no program");
