@@ -1,4 +1,4 @@
-"""Saved Keras models with their answers. tests/cases/pack_keras.sh makes the archive."""
+"""Saved Keras models with their answers. tests/cases/pack_keras.sh makes the archives."""
 
 import atexit
 import shutil
@@ -9,20 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-ARCHIVE = Path(__file__).parents[1] / "cases" / "keras.tar.xz"
+ARCHIVES = [Path(__file__).parents[1] / "cases" / f"{name}.tar.xz" for name in ("keras", "hls4ml")]
 
 
 @cache
 def root():
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
+    for path in ARCHIVES:
+        with tarfile.open(path) as archive:
+            archive.extractall(folder, filter="data")
     return folder
 
 
 def cases(group):
-    """The folders of one of traps, keras2, keras3, quantized2 and quantized3."""
+    """The folders of one of traps, keras2, keras3, quantized2, quantized3 and hls4ml."""
     return sorted((root() / group).iterdir())
 
 

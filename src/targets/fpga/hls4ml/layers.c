@@ -53,15 +53,19 @@ tj_signal tj_hls4ml_product(tj_lowering *l, tj_signal x, tj_signal w, const tj_s
  * strategy each channel has an order of its own. 1 where that changes nothing. */
 static int64_t depthwise_stride(const tj_lowering *l, const tj_node *node, tj_elem accum)
 {
-    int64_t channels = tj_dim(node->out, -1)->number, count = tj_count(node->in[TJ_DENSE_W])->number;
+    int64_t channels = tj_dim(node->out, -1)->number,
+            count = tj_count(node->in[TJ_DENSE_W])->number;
     if (node->op != &tj_op_conv || channels == 1 || tj_attr_int(node, "groups") != channels
-        || !tj_equals(tj_dim(node->in[TJ_DENSE_W], -2), 1) || (accum.overflow == TJ_WRAP && !accum.saturation_bits))
+        || !tj_equals(tj_dim(node->in[TJ_DENSE_W], -2), 1)
+        || (accum.overflow == TJ_WRAP && !accum.saturation_bits))
         return 1;
-    tj_schedule s = tj_choose_schedule(&l->config, &l->layer, (tj_product_size){count, channels, 1}, NULL);
+    tj_schedule s =
+        tj_choose_schedule(&l->config, &l->layer, (tj_product_size){count, channels, 1}, NULL);
     return strcmp(s.strategy, "resource") ? 1 : tj_min(s.reuse, count);
 }
 
-static tj_signal depthwise_in_order(tj_lowering *l, tj_signal x, tj_signal w, tj_signal start, tj_hw_type accum, int64_t stride)
+static tj_signal depthwise_in_order(tj_lowering *l, tj_signal x, tj_signal w, tj_signal start,
+                                    tj_hw_type accum, int64_t stride)
 {
     tj_builder *b = l->b;
     int64_t channels = tj_dim(w.value, -1)->number, count = tj_count(w.value)->number;
@@ -71,17 +75,28 @@ static tj_signal depthwise_in_order(tj_lowering *l, tj_signal x, tj_signal w, tj
         for (int64_t at = first; at < count; at += stride)
             order[taken[at % channels]++ * channels + at % channels] = (double)at;
     const tj_attr *windows = tj_attrs_for_one(b, l->node); /* the strides, dilations and padding */
-    tj_value *seen = TJ_APPLY(b, &tj_op_slide, TJ_IN(x.value),
-        TJ_WITH(TJ_LIST("window", tj_dims_range(tj_shape(w.value), 0, tj_rank(w.value) - 2)), windows[0], windows[1], windows[2], windows[3]));
-    x = (tj_signal){tj_reshape(b, seen, TJ_DIMS(tj_over_int(tj_count(seen), count), tj_count(w.value))), NULL, fmin(x.low, 0), fmax(x.high, 0)};
-    tj_signal parts[] = {tj_cast_to(l, start, accum.elem, NULL, false), tj_combine(l, TJ_MUL, x, tj_moved(w, tj_reshape(b, w.value, TJ_DIMS(tj_count(w.value)))))};
-    tj_value *positions = tj_constant_from(b, TJ_ELEM(TJ_I64), TJ_NUMBERS(b->exprs, count / channels, channels), order);
+    tj_value *seen = TJ_APPLY(
+        b, &tj_op_slide, TJ_IN(x.value),
+        TJ_WITH(TJ_LIST("window", tj_dims_range(tj_shape(w.value), 0, tj_rank(w.value) - 2)),
+                windows[0], windows[1], windows[2], windows[3]));
+    x = (tj_signal){
+        tj_reshape(b, seen, TJ_DIMS(tj_over_int(tj_count(seen), count), tj_count(w.value))), NULL,
+        fmin(x.low, 0), fmax(x.high, 0)};
+    tj_signal parts[] = {
+        tj_cast_to(l, start, accum.elem, NULL, false),
+        tj_combine(l, TJ_MUL, x, tj_moved(w, tj_reshape(b, w.value, TJ_DIMS(tj_count(w.value)))))};
+    tj_value *positions = tj_constant_from(b, TJ_ELEM(TJ_I64),
+                                           TJ_NUMBERS(b->exprs, count / channels, channels), order);
     parts[1].value = tj_gather(b, parts[1].value, positions, 1);
     tj_unify(l, parts, 2);
-    tj_value *first = tj_broadcast(b, parts[0].value, TJ_DIMS(tj_dim(x.value, 0), tj_number(b->exprs, 1), tj_dim(w.value, -1)));
-    tj_signal terms = {tj_concat(b, (tj_value *[]){first, parts[1].value}, 2, 1), NULL, fmin(parts[0].low, parts[1].low), fmax(parts[0].high, parts[1].high)};
+    tj_value *first =
+        tj_broadcast(b, parts[0].value,
+                     TJ_DIMS(tj_dim(x.value, 0), tj_number(b->exprs, 1), tj_dim(w.value, -1)));
+    tj_signal terms = {tj_concat(b, (tj_value *[]){first, parts[1].value}, 2, 1), NULL,
+                       fmin(parts[0].low, parts[1].low), fmax(parts[0].high, parts[1].high)};
     tj_signal sums = tj_total(l, terms, 1U << 1, accum, false);
-    return tj_moved(sums, tj_reshape(b, sums.value, tj_dims_for_one(b->exprs, tj_shape(l->node->out))));
+    return tj_moved(sums,
+                    tj_reshape(b, sums.value, tj_dims_for_one(b->exprs, tj_shape(l->node->out))));
 }
 
 static bool follows_thresholds(const tj_lowering *l, const tj_node *node)
