@@ -25,13 +25,17 @@ def run(model, inputs):
 def assert_close(model, outputs, expected, share):
     for port, y, wanted in zip(model.outputs, outputs, expected, strict=True):
         spread = np.ptp(wanted.astype(float))
-        assert np.abs(y.astype(float) - wanted).max() <= share * spread, port.name
+        error = np.abs(y.astype(float) - wanted).max()
+        assert error <= share * spread, port.name
 
 
 @each_of(cases("traps") + cases("keras2") + cases("keras3"))
 def test_defaults_are_within_two_percent(case):
     inputs, expected = data(case)
-    model = trijet.compile(model_files(case)[0], target="hls")
+    shapes = None
+    if case.name == "sequential":  # its length is open
+        shapes = {trijet.compile(model_files(case)[0]).inputs[0].name: inputs[0][:1].shape}
+    model = trijet.compile(model_files(case)[0], target="hls", shapes=shapes)
     assert_close(model, run(model, inputs), expected, 0.02)
 
 
@@ -40,7 +44,8 @@ def test_a_quantized_model_gives_its_own_result(case):
     inputs = [(np.round(x * 256) / 256).astype(x.dtype) for x in data(case)[0]]
     model = trijet.compile(model_files(case)[0], target="hls")
     expected = run(trijet.compile(model_files(case)[0]), inputs)
-    assert_close(model, run(model, inputs), expected, 1e-6)
+    has_last_table = case.name.endswith("_inexact")
+    assert_close(model, run(model, inputs), expected, 0.02 if has_last_table else 1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

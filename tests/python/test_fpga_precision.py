@@ -148,7 +148,7 @@ def test_ranges_from_samples_saturate_and_are_counted():
     level = normal(200, 1)
     built = build(model, samples=np.hstack([level, level + normal(200, 1, scale=0.01)]))
     apart = {"x": np.float32([[2, -2]])}
-    assert [(each.layer, each.count) for each in built.overflows(apart)] == [("d", 1)]
+    assert [(each.layer, each.times) for each in built.overflows(apart)] == [("d", 1)]
 
 
 def test_an_input_outside_its_unstated_type_is_an_error():

@@ -29,10 +29,14 @@ tj_knob *tj_next_knob(tj_lowering *l, double cost)
 
 int tj_knob_fraction(const tj_lowering *l, tj_knob *knob, double size, int useful)
 {
-    int significant = (int)tj_max(l->knobs->effort - knob->dropped, FEWEST_BITS);
+    /* Probes may miss a case that real data has, so they cannot make a value a matter of
+     * indifference. */
+    int fewest =
+        (int)tj_max(l->knobs->input_sizes ? 0 : 1 - tj_magnitude(l->config.tolerance), FEWEST_BITS);
+    int significant = (int)tj_max(l->knobs->effort - knob->dropped, fewest);
     int fraction = significant - tj_magnitude(size);
     knob->idle = (int)tj_max(fraction - useful, 0);
-    knob->room = significant - FEWEST_BITS;
+    knob->room = significant - fewest;
     return (int)tj_min(fraction, useful);
 }
 

@@ -3,6 +3,7 @@
 #include "targets/fpga/passes.h"
 #include "targets/fpga/sample_graph.h"
 #include "targets/fpga/search.h"
+#include "trijet/quantizers.h"
 
 static tj_status check_config(tj_builder *b, tj_graph *graph)
 {
@@ -10,6 +11,13 @@ static tj_status check_config(tj_builder *b, tj_graph *graph)
     tj_layers layers = tj_name_layers(graph);
     TJ_TRY(tj_config_read(graph->module, &config));
     TJ_TRY(tj_config_check(graph->module, &config, &layers));
+    bool is_hgq = false;
+    for (int i = 0; i < layers.count; i++)
+        is_hgq |= tj_same_key(layers.at[i].class_name, "FixedPointQuantizer");
+    TJ_EACH_NODE(node, graph)
+        is_hgq |= node->op == &tj_op_to_fixed_each;
+    if (config.as_hls4ml && is_hgq && !json_is_false(tj_member(config.model, "BitExact")))
+        tj_put_attr(b->arena, &graph->module->settings, TJ_INT("bit_exact", 1));
     return b->status;
 }
 

@@ -176,6 +176,16 @@ static tj_value *as_chosen_softmax(tj_builder *b, const tj_config *config, const
     return tj_cast(b, tj_map2(b, TJ_EQUAL, tj_positions(b, x, axis), first), x->type.elem);
 }
 
+/* The sum holds the peak's own 1, which keeps the logarithm away from its pole. */
+static tj_value *as_plain_log_softmax(tj_builder *b, const tj_node *node)
+{
+    unsigned axis = 1U << tj_attr_axis(node, "axis");
+    tj_value *x = tj_sub(b, node->in[0], tj_reduce(b, TJ_MAX, node->in[0], axis));
+    x = tj_clamp(b, x, -INFINITY, 0);
+    tj_value *sum = tj_reduce(b, TJ_ADD, tj_map(b, TJ_EXP, x), axis);
+    return tj_sub(b, x, tj_map(b, TJ_LOG, tj_clamp(b, sum, 1, INFINITY)));
+}
+
 static tj_value *as_power(tj_builder *b, const tj_node *node)
 {
     double power;
@@ -217,7 +227,9 @@ static tj_value *rewritten(tj_builder *b, const tj_config *config, tj_node *node
         return as_affine(b, config, node);
     if (node->op == &tj_op_layernorm || node->op == &tj_op_rmsnorm)
         return as_bounded_norm(b, node);
-    if (node->op == &tj_op_conv_transpose)
+    if (node->op == &tj_op_log_softmax)
+return as_plain_log_softmax(b, node);
+if (node->op == &tj_op_conv_transpose)
         return as_convolution(b, node);
     return node->op == &tj_op_softmax ? as_chosen_softmax(b, config, node) : as_power(b, node);
 }

@@ -1,10 +1,11 @@
 #include "targets/fpga/probes.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "targets/fpga/lowering.h"
 
-enum { SCALES = 4 };
+enum { SCALES = 4, PADDED_EVERY = 4 };
 static const double SMALLEST_SCALE = 0.25;
 
 static int64_t size_of(const tj_graph *graph, int input)
@@ -103,6 +104,14 @@ tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, int64_t
         for (int64_t sample = 0; sample < probes.count; sample++)
             fill_sample(probes.inputs[i] + sample * size, size, channels, domain,
                         least * pow(ratio, floor((double)sample / (double)each)), &counter);
+        /* Sequences and sets are often padded with zeros, which masks look for. */
+        bool can_pad = tj_rank(graph->inputs.at[i]) > (domain.is_whole ? 1 : 2) && domain.low <= 0;
+        int64_t rows = can_pad ? tj_dim(graph->inputs.at[i], 1)->number : 1;
+        for (int64_t sample = 0; rows > 1 && sample < probes.count; sample += PADDED_EVERY) {
+            int64_t kept = (1 + (int64_t)(uniform(&counter) * (double)(rows - 1))) * size / rows;
+            memset(probes.inputs[i] + sample * size + kept, 0,
+                   (size_t)(size - kept) * sizeof(double));
+        }
     }
     return probes;
 }

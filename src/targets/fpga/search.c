@@ -19,11 +19,11 @@ enum {
     FEWEST_PROBES = 32,
     MOST_PROBES = 256,
     MOST_SAMPLES = 4096,
-    SMALLEST_SPREAD = 256, /* a group is judged by at least the whole spread over this */
 };
 /* The share of the tolerance that is used; the rest is for data that was not seen. */
 static const double MARGIN = 0.5;
-static const double TOGETHER_SHARE = 0.3; /* of that, for turning all knobs alike */
+static const double SMALLEST_SPREAD = 1e-3; /* of the outputs' size, where they barely vary */
+static const double TOGETHER_SHARE = 0.3;   /* of that, for turning all knobs alike */
 /* In multiplications. A user who gives samples has asked for a search, and gets a longer one. */
 static const double MOST_WORK = 1e9, TRIAL_WORK = 3e7, SETUP_WORK = 3e6, BUDGET = 4e8,
                     SAMPLED_BUDGET = 6e9;
@@ -146,7 +146,7 @@ static double spread_of(const double *values, int64_t count)
         low = isfinite(values[i]) ? fmin(low, values[i]) : low;
         high = isfinite(values[i]) ? fmax(high, values[i]) : high;
     }
-    return high > low ? high - low : fmax(fabs(isfinite(high) ? high : 1), 0x1p-20);
+    return high >= low ? fmax(high - low, fmax(-low, high) * SMALLEST_SPREAD) : 0;
 }
 
 static tj_status run_float_model(search *s)
@@ -159,12 +159,12 @@ static tj_status run_float_model(search *s)
                             (const double *const *)s->probes.inputs, s->expected, NULL));
     for (int i = 0; i < count; i++) {
         int64_t size = output_size(s, i), each = size / s->probes.group_count;
-        double least = spread_of(s->expected[i], size) / SMALLEST_SPREAD, spread = 0;
+        double whole = spread_of(s->expected[i], size), spread = 0;
         s->spreads[i] = TJ_NEW(s->arena, double, size);
         s->excused[i] = TJ_NEW(s->arena, double, size);
         for (int64_t at = 0; at < size; at++) {
-            spread = at % each ? spread : fmax(spread_of(s->expected[i] + at, each), least);
-            s->spreads[i][at] = spread;
+            spread = at % each ? spread : spread_of(s->expected[i] + at, each);
+            s->spreads[i][at] = spread > 0 ? spread : whole > 0 ? whole : 1;
         }
     }
     return TJ_OK;

@@ -10,6 +10,7 @@
 
 enum {
     MOST_SIZE_BITS = 16,
+    MOST_COUNTED = 256,
     SPARE_SIZE_BITS = 8, /* of the largest table that a tolerance could need */
     COARSER_STEPS = 3,   /* a table's step starts this many bits coarser than its entries */
     WIDEST_EVEN = 64,    /* the longest domain that is cut into equal steps */
@@ -20,7 +21,7 @@ enum {
     OCTAVES = 48,
     PROBES_PER_OCTAVE = 4,
 };
-static const double FAR = 1024;
+static const double FAR = 1024, LARGEST_ENTRY = 0x1p34;
 
 typedef struct {
     tj_curve curve;
@@ -81,9 +82,6 @@ static tj_signal make_table(tj_lowering *l, function f, tj_numbers_in points, in
     double size = 0;
     for (int64_t i = 0; i < entries.count; i++)
         size = isfinite(entries.at[i]) ? fmax(size, fabs(entries.at[i])) : size;
-    if (tj_magnitude(size) > ENTRY_BITS - l->knobs->effort / 2 && f.curve.op != &tj_op_map[TJ_POW])
-        tj_reject(l->b, "%s could reach %g: give samples, or a type for its operand",
-                  f.curve.op->name, size);
     fraction = (int)tj_min(fraction, ENTRY_BITS - tj_magnitude(size));
     tj_hw_type stated = tj_stated(l, role);
     for (double *y = entries.at; y < entries.at + entries.count; y++) {
@@ -170,6 +168,26 @@ static bool has_pole(tj_curve curve, tj_signal x)
            && !curve.is_second && x.high > 16 * x.low;
 }
 
+/* A function that explodes, as exp does, takes its operand only so far. Beyond is an overflow. */
+static tj_signal within_reach(tj_lowering *l, tj_signal x, tj_curve curve)
+{
+    int bits = tj_magnitude(fmax(-x.low, x.high));
+    const double *y = NULL;
+    for (; bits > 0 && curve.op != &tj_op_map[TJ_POW]; bits--) {
+        double reach = ldexp(1, bits);
+        y = values_at(l->b, (function){curve},
+                      (const double[]){fmin(reach, x.high), fmax(-reach, x.low), x.low}, 3);
+        if (!(fmax(fabs(y[0]), fabs(y[1])) > LARGEST_ENTRY))
+            break;
+    }
+    if (!y || bits == tj_magnitude(fmax(-x.low, x.high)))
+        return x;
+    x = fabs(y[1] - y[2]) < 1e-6 ? tj_clamped(l, x, -ldexp(1, bits), INFINITY) : x;
+    tj_elem type = tj_fixed_type(bits + 1, tj_fraction_of(&x), false);
+    type.overflow = TJ_SATURATE;
+    return tj_cast_to(l, x, type, "operand", true);
+}
+
 /* A table has the size that was stated, or that the knob gives it. */
 static tj_signal index_for(tj_lowering *l, tj_signal x, tj_curve curve, tj_knob *knob,
                            tj_numbers_in *points)
@@ -182,10 +200,9 @@ static tj_signal index_for(tj_lowering *l, tj_signal x, tj_curve curve, tj_knob 
     size_bits = stated                              ? tj_ceil_log2(stated)
                 : l->feeds_quantizer || is_periodic ? MOST_SIZE_BITS
                                                     : size_bits;
-    int step = floats
-                   ? MOST_LEADING
-                   : (int)tj_min(size_bits + 1 - tj_magnitude(x.high - x.low), tj_fraction_of(&x));
-    if (!stated && !l->feeds_quantizer)
+    int step = floats ? (l->feeds_quantizer ? MOST_SIZE_BITS : MOST_LEADING) : (int)tj_min(size_bits + 1 - tj_magnitude(x.high - x.low), tj_fraction_of(&x));
+    bool counts = !tj_fraction_of(&x) && x.high - x.low <= MOST_COUNTED; /* each count matters */
+    if (!stated && !l->feeds_quantizer && !counts)
         step = tj_knob_fraction(l, knob, 0.5, step + COARSER_STEPS) - COARSER_STEPS;
     int64_t most = stated ? tj_max(stated, 2) : INT64_C(1) << size_bits;
     return floats ? floating_index(l, x, (int)tj_max(step, 1), most, points)
@@ -198,6 +215,7 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
     if (b->status)
         return x;
     function f = {curve, x.high > 0 ? ramp_of(b, curve) : 0};
+    x = f.ramp == 0 ? within_reach(l, x, curve) : x;
     double readers = (double)tj_count(x.value)->number;
     tj_knob *entry_knob = tj_next_knob(l, readers), *step_knob = tj_next_knob(l, readers);
     int fraction =
