@@ -132,8 +132,8 @@ static const json_t *type_in_section(const tj_config *c, const section *s, const
     bool is_inner_result =
         s->is_whole && !strcmp(role, "result") && s->part && !strcmp(s->part, "depthwise");
     if (!type && is_inner_result)
-type = type_in(c, s->keys, "dw_output");
-if (!type && !is_inner_result)
+        type = type_in(c, s->keys, "dw_output");
+    if (!type && !is_inner_result)
         type = type_in(c, s->keys, role);
     bool takes_blanket =
         c->as_hls4ml ? !tj_has_word(TABLE_ROLES, role) : tj_has_word(BLANKET_ROLES, role);
@@ -149,7 +149,7 @@ tj_hw_type tj_config_type(const tj_config *config, const tj_layer *layer, const 
     section sections[MOST_SECTIONS];
     tj_hw_type type = {TJ_UNSTATED};
     int count = config->ignores_types ? 0 : sections_for(config, layer, where, sections);
-for (int i = 0; i < count && !type.encoding; i++) {
+    for (int i = 0; i < count && !type.encoding; i++) {
         const json_t *text = sections[i].keys ? type_in_section(config, &sections[i], role) : NULL;
         if (json_is_string(text) && tj_hw_type_parse(config->arena, json_string_value(text), &type))
             type = (tj_hw_type){TJ_UNSTATED};

@@ -12,7 +12,7 @@ typedef struct {
     json_t *model, *by_class, *by_name; /* each may be null */
     bool as_hls4ml;                     /* its casts and tables, in place of ours */
     bool ignores_types;
-bool is_stream;
+    bool is_stream;
     double tolerance;
     bool has_tolerance;
 } tj_config;

@@ -9,8 +9,9 @@
 #define PRODUCT_ROLES "result weight bias accum"
 #define PRODUCT_KEYS "ReuseFactor Strategy Compression TargetCycles ParallelizationFactor"
 #define CONV_KEYS PRODUCT_KEYS " ConvImplementation"
-#define SEPARABLE                                                                             \
-    "result depthwise pointwise bias depthwise_accum pointwise_accum depthwise_result dw_output accum", \
+#define SEPARABLE                                                                                 \
+    "result depthwise pointwise bias depthwise_accum pointwise_accum depthwise_result dw_output " \
+    "accum",                                                                                      \
         CONV_KEYS " DepthwiseReuseFactor PointwiseReuseFactor"
 #define POOLING "result accum", "ReuseFactor ConvImplementation"
 #define RECURRENT_ROLES PRODUCT_ROLES " recurrent_weight recurrent_bias state table"
@@ -90,8 +91,8 @@ const tj_layer_key tj_layer_keys[] = {
     {"Static", "true"},
     {"TableRangePower2", .is_ignored = true},
     {"Direction", .is_ignored = true},
-{"Algorithm", .is_ignored = true},
-{"PoolOp", .is_ignored = true},
+    {"Algorithm", .is_ignored = true},
+    {"PoolOp", .is_ignored = true},
     {"ApplyResetGate", .is_ignored = true},
     {"TimeStepLoopParallelism", .is_ignored = true},
     {0},

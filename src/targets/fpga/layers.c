@@ -228,8 +228,8 @@ static tj_value *rewritten(tj_builder *b, const tj_config *config, tj_node *node
     if (node->op == &tj_op_layernorm || node->op == &tj_op_rmsnorm)
         return as_bounded_norm(b, node);
     if (node->op == &tj_op_log_softmax)
-return as_plain_log_softmax(b, node);
-if (node->op == &tj_op_conv_transpose)
+        return as_plain_log_softmax(b, node);
+    if (node->op == &tj_op_conv_transpose)
         return as_convolution(b, node);
     return node->op == &tj_op_softmax ? as_chosen_softmax(b, config, node) : as_power(b, node);
 }

@@ -200,7 +200,9 @@ static tj_signal index_for(tj_lowering *l, tj_signal x, tj_curve curve, tj_knob 
     size_bits = stated                              ? tj_ceil_log2(stated)
                 : l->feeds_quantizer || is_periodic ? MOST_SIZE_BITS
                                                     : size_bits;
-    int step = floats ? (l->feeds_quantizer ? MOST_SIZE_BITS : MOST_LEADING) : (int)tj_min(size_bits + 1 - tj_magnitude(x.high - x.low), tj_fraction_of(&x));
+    int step = floats
+                   ? (l->feeds_quantizer ? MOST_SIZE_BITS : MOST_LEADING)
+                   : (int)tj_min(size_bits + 1 - tj_magnitude(x.high - x.low), tj_fraction_of(&x));
     bool counts = !tj_fraction_of(&x) && x.high - x.low <= MOST_COUNTED; /* each count matters */
     if (!stated && !l->feeds_quantizer && !counts)
         step = tj_knob_fraction(l, knob, 0.5, step + COARSER_STEPS) - COARSER_STEPS;
