@@ -98,18 +98,20 @@ static tj_demand demand_of(const tj_gpu_kernel *k, const tj_gpu_product *p, tj_t
                            bool is_computed, int operations)
 {
     enum { BARRIERS = 80, MEETING = 2000, STAGING = 200 };
+    const double JITTER = 0.15; /* of the wait shows even where a step should hide it */
     tj_demand d = resources(k, p, t);
     double steps = tj_typical(tj_depth_steps(p, t)), step = step_cycles(p, t, is_computed),
            sums = t.rows * t.columns;
     double ahead = is_computed ? 1 : fmax(t.stages - 1 - !p->copies_x, 1);
-    double waiting = steps <= t.stages && !is_computed ? 0 : TJ_MEMORY_CYCLES / ahead;
+    double waiting = steps <= t.stages && !is_computed ? 0 : (TJ_MEMORY_CYCLES + step) / ahead;
     double storing = sums * tj_elem_size(k->result->type.elem) / TJ_SM_BYTES_PER_CYCLE
                      * (t.is_staged || t.split > 1 ? 1 : 1.6);
     double epilogue = fmax(sums / TJ_WARPGROUP * operations, storing);
     double partials = t.split > 1 ? 4 * sums / TJ_SM_BYTES_PER_CYCLE : 0;
     d.blocks = tj_typical(tj_tile_count(p, t)) * t.split;
     d.busy = steps * step + epilogue / t.split + 2 * partials;
-    d.latency = TJ_MEMORY_CYCLES + steps * (fmax(step, waiting) + BARRIERS * !p->copies_x)
+    d.latency = TJ_MEMORY_CYCLES
+                + steps * (fmax(step, waiting) + JITTER * waiting + BARRIERS * !p->copies_x)
                 + epilogue + STAGING * t.is_staged
                 + (t.split > 1 ? MEETING + (1 + t.split) * partials : 0);
     d.bytes = p->packs ? tj_typical(tj_count(p->w.value)) * tj_elem_size(p->elem) : 0;
@@ -158,6 +160,16 @@ static void offer_tile(const tj_gpu_kernel *k, const tj_gpu_product *p, tj_tilin
     }
 }
 
+/* The largest tile leaves no registers for the operands of an epilogue. */
+static bool is_bare(const tj_gpu_kernel *k)
+{
+    int operands = 0;
+    TJ_EACH_NODE(node, k->call->regions[0])
+        operands += node->op == &tj_op_input
+                    || (node->op == &tj_op_const && !tj_equals(tj_count(node->out), 1));
+    return operands <= 2;
+}
+
 static void offer(const tj_gpu_kernel *k, bool on_tensor_cores, tj_configs *configs)
 {
     if (!k->anchor || k->anchor->op != &tj_op_contract
@@ -168,7 +180,9 @@ static void offer(const tj_gpu_kernel *k, bool on_tensor_cores, tj_configs *conf
         return;
     bool is_computed = !tj_stages_ahead(k, &p.x, p.elem) || !tj_has_aligned_runs(&p.x, p.elem)
                        || (!p.packs && !tj_stages_ahead(k, &p.w, p.elem));
-    int most_sums = !on_tensor_cores || k->samples ? 128 * 64 : p.copies_x ? 128 * 256 : 128 * 128;
+    int most_sums = !on_tensor_cores || k->samples ? 128 * 64
+                    : p.copies_x && is_bare(k)     ? 128 * 256
+                                                   : 128 * 128;
     int widest = tj_power_of_two(tj_typical(p.axes.extent[TJ_COLUMNS]), 16, 256);
     int depth = tj_power_of_two(p.axes.extent[TJ_DEPTH]->high, 16,
                                 on_tensor_cores ? 64
