@@ -51,7 +51,9 @@ def build(source: Path, precision: str, tune: int = 0) -> tuple[trijet.Model, fl
     options += ["--tune", "--tune-seconds", str(tune)] if tune else []
     started = time.perf_counter()
     environment = os.environ | {"TRIJET_CACHE": str(source.with_name("cache"))}
-    subprocess.run([COMMAND, "compile", source, "-o", folder, *options], env=environment, check=True)
+    subprocess.run(
+        [COMMAND, "compile", source, "-o", folder, *options], env=environment, check=True
+    )
     seconds = time.perf_counter() - started
     return trijet.load(folder), seconds
 
@@ -101,7 +103,9 @@ def converted(model: nn.Module, x: Tensor, dtype: torch.dtype) -> tuple[nn.Modul
 def export(row: str, folder: Path) -> tuple[nn.Module, Tensor, Path]:
     name, _, batch = row.partition(":")
     model, x, path = ZOO[name].model(), ZOO[name].example(int(batch or 1)), folder / "model.onnx"
-    torch.onnx.export(model, (x,), path, dynamo=not ZOO[name].traced, external_data=False, verbose=False)
+    torch.onnx.export(
+        model, (x,), path, dynamo=not ZOO[name].traced, external_data=False, verbose=False
+    )
     return model, x, path
 
 
@@ -166,9 +170,17 @@ def show(results: dict[str, Result]) -> bool:
     singles = [gain for row, r in results.items() if row.endswith(":1") and (gain := speedup(r))]
     if singles:
         mean = statistics.geometric_mean(singles)
-        print(f"Batch 1, {len(singles)} rows: {mean:.2f}x as a geometric mean, least {min(singles):.2f}x")
-    wrong = [row for row, r in results.items() if not (r.get("fp32", 0) <= 1e-4 and r["fp16"] <= 2 * r["torch fp16"])]
-    print("On", *{r["card"] for r in results.values()}, "- too far off:", ", ".join(wrong) or "none")
+        print(
+            f"Batch 1, {len(singles)} rows: {mean:.2f}x as a geometric mean, least {min(singles):.2f}x"
+        )
+    wrong = [
+        row
+        for row, r in results.items()
+        if not (r.get("fp32", 0) <= 1e-4 and r["fp16"] <= 2 * r["torch fp16"])
+    ]
+    print(
+        "On", *{r["card"] for r in results.values()}, "- too far off:", ", ".join(wrong) or "none"
+    )
     return not wrong
 
 
@@ -189,10 +201,19 @@ def main() -> None:
     failed = []
     # A process for each row, so that no compiler's cache or crash reaches the next.
     for row in arguments.rows or (PARTS[arguments.part - 1] if arguments.part else every):
-        alone = [sys.executable, __file__, arguments.out, "--alone", row, f"--tune={arguments.tune}"]
+        alone = [
+            sys.executable,
+            __file__,
+            arguments.out,
+            "--alone",
+            row,
+            f"--tune={arguments.tune}",
+        ]
         failed += [row] * bool(subprocess.run(alone).returncode)
     paths = {row: arguments.out / f"{row}.json" for row in [*every, *(arguments.rows or [])]}
-    is_right = show({row: json.loads(path.read_text()) for row, path in paths.items() if path.exists()})
+    is_right = show(
+        {row: json.loads(path.read_text()) for row, path in paths.items() if path.exists()}
+    )
     sys.exit(f"Failed: {', '.join(failed)}" if failed else not is_right)
 
 

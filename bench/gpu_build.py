@@ -37,9 +37,9 @@ def build(model: Path, gpu: str, precision: str) -> tuple[list[dict[str, Any]], 
 def faults_of(kernel: dict[str, Any]) -> list[str]:
     name = f"{kernel['name']} ({kernel['generator']} {kernel['config']})"
     stays_in_registers = kernel["generator"] in ("attention", "chain")
-    return [f"{name} spills {kernel.get('spilled_bytes')} bytes"] * bool(kernel.get("spilled_bytes")) + [
-        f"{name} has a relayout"
-    ] * (stays_in_registers and kernel["relayouts"] > 0)
+    return [f"{name} spills {kernel.get('spilled_bytes')} bytes"] * bool(
+        kernel.get("spilled_bytes")
+    ) + [f"{name} has a relayout"] * (stays_in_registers and kernel["relayouts"] > 0)
 
 
 def main() -> None:

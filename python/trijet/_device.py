@@ -29,7 +29,12 @@ class DeviceArray:
         return _CUDA, self._device
 
     def __dlpack__(
-        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
     ) -> object:
         if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a DeviceArray is handed over where it is, without a copy")

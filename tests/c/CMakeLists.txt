@@ -26,3 +26,9 @@ add_library(example_plugin MODULE ${PROJECT_SOURCE_DIR}/examples/plugin/plugin.c
 target_link_libraries(example_plugin trijet)
 add_dependencies(test_jet_kernels example_plugin)
 target_compile_definitions(test_jet_kernels PRIVATE EXAMPLE_PLUGIN="$<TARGET_FILE:example_plugin>")
+
+# The Python tests build these themselves. Here they get the compiler's warnings, and the linter.
+add_library(cuda_helpers OBJECT ../cuda/mock_driver.c ../cuda/pick_configs.c ../cuda/streams.c)
+target_link_libraries(cuda_helpers trijet)
+target_include_directories(cuda_helpers PRIVATE ${PROJECT_SOURCE_DIR}/runtime/cpu)
+target_compile_definitions(cuda_helpers PRIVATE RT_SIM_MAJOR=9 RT_SIM_MINOR=0)

@@ -44,7 +44,9 @@ def dense_chain(g):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("is_random", [False, True], ids=["default configs", "open sizes, any config"])
+@pytest.mark.parametrize(
+    "is_random", [False, True], ids=["default configs", "open sizes, any config"]
+)
 @pytest.mark.parametrize(
     ("case", "precision", "generator"),
     [

@@ -1,18 +1,18 @@
 """Blocks of the zoo's families, and what is special to the GPU: merging, precision, libraries."""
 
-
-
 import numpy as np
 import pytest
 import test_cpu_control as control
-from gpu_support import  TARGET, assert_close, check, generators, parts, picker, reference
+from gpu_support import TARGET, assert_close, check, generators, parts, picker, reference
 from test_cpu_kernels import Graph, small_cnn
 
 import trijet
 
 
 def dense(g, x, inputs, outputs):
-    return g.op("Add", g.op("MatMul", x, g.normal(inputs, outputs) / inputs**0.5), g.normal(outputs))
+    return g.op(
+        "Add", g.op("MatMul", x, g.normal(inputs, outputs) / inputs**0.5), g.normal(outputs)
+    )
 
 
 def conv(g, x, inputs, outputs, window, stride=1, groups=1):
@@ -64,7 +64,9 @@ def bert(g, batch=1, width=288, count=9):
     x = norm(g.op("Gather", g.normal(50, width), g.input(g.random.integers(50, size=(batch, 20)))))
     mask = np.where(np.arange(20) < 17, 0, -3.4e38).astype(np.float32).reshape(1, 1, 1, 20)
     q, k, v = (heads(g, dense(g, x, width, width), count, width // count) for _ in range(3))
-    x = norm(g.op("Add", x, dense(g, attend(g, q, k, v, width // count, g.input(mask)), width, width)))
+    x = norm(
+        g.op("Add", x, dense(g, attend(g, q, k, v, width // count, g.input(mask)), width, width))
+    )
     y = dense(g, g.op("Gelu", dense(g, x, width, 4 * width)), 4 * width, width)
     g.output(norm(g.op("Add", x, y)))
 
@@ -104,7 +106,9 @@ def test_a_block_of_each_family(block, most_launches, precision):
     if precision and model.explain()["gpu"] == "sm_90a":
         assert len(model.explain()["kernels"]) <= most_launches
         assert ("attention" in generators(model)) == (block in (bert, llama))
-        assert not any(k["relayouts"] for k in model.explain()["kernels"] if k["generator"] == "attention")
+        assert not any(
+            k["relayouts"] for k in model.explain()["kernels"] if k["generator"] == "attention"
+        )
 
 
 def jet_tagger(g, batch):
@@ -196,7 +200,15 @@ def test_later_updates_win():
     g = Graph(open_sizes=True)
     rows = g.input(np.array([[4], [1], [4], [-1]]), 0)
     for how in ("none", "add"):
-        g.output(g.op("ScatterND", g.input(g.normal(6, 130)), rows, g.input(g.normal(4, 130), 0), reduction=how))
+        g.output(
+            g.op(
+                "ScatterND",
+                g.input(g.normal(6, 130)),
+                rows,
+                g.input(g.normal(4, 130), 0),
+                reduction=how,
+            )
+        )
     model = trijet.compile(g.model(), TARGET)
     assert_close(model.run(g.feeds), trijet.compile(g.model()).run(g.feeds))
     with pytest.raises(trijet.Error, match="an index is out of range"):

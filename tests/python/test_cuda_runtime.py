@@ -25,7 +25,8 @@ LIBRARY_PATH = [f"{top}/{folder}" for top in TOOLKITS for folder in ("lib64", "l
 LIBRARY_PATH += filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
 
 needs_nvrtc = pytest.mark.skipif(
-    not any(any(Path(folder).glob("libnvrtc.so.*")) for folder in LIBRARY_PATH), reason="needs NVRTC"
+    not any(any(Path(folder).glob("libnvrtc.so.*")) for folder in LIBRARY_PATH),
+    reason="needs NVRTC",
 )
 needs_mock = pytest.mark.skipif(ON_CARD, reason="a card is in use")
 
@@ -51,7 +52,12 @@ def built(g, folder, gpu, **options):
     if ON_CARD:
         return environment
     simulated, mock = folder / "cuda-sim" / "libmodel.so", folder / "libcuda.so.1"
-    card = [f"-DRT_SIM_MAJOR={gpu[3]}", "-DRT_SIM_MINOR=0", "-D_GNU_SOURCE", f"-I{ROOT}/runtime/cpu"]
+    card = [
+        f"-DRT_SIM_MAJOR={gpu[3]}",
+        "-DRT_SIM_MINOR=0",
+        "-D_GNU_SOURCE",
+        f"-I{ROOT}/runtime/cpu",
+    ]
     source = [SOURCES / "mock_driver.c", simulated]
     subprocess.run(["cc", "-shared", "-fPIC", *card, *INCLUDES, *source, "-o", mock], check=True)
     (folder / "libcublasLt.so.13").symlink_to(mock)
@@ -82,7 +88,7 @@ def test_declarations_agree_with_nvidias_headers():
     if not folders:
         pytest.skip("needs the CUDA toolkit's headers")
     flags = ["-fsyntax-only", f"-I{folders[0]}/include", *INCLUDES]
-    subprocess.run(["cc", *flags, SOURCES / "declarations.c"], check=True)
+    subprocess.run(["cc", *flags, "-xc", SOURCES / "declarations.h"], check=True)
 
 
 @needs_nvrtc
@@ -104,7 +110,9 @@ def test_the_folder_builds_alone_and_takes_streams(hopper):
     assert not re.search("libcu|libnv", needed)
     sources = [SOURCES / "streams.c", folder / "libmodel.so"]
     subprocess.run(["cc", *INCLUDES, *sources, "-ldl", "-o", folder / "streams"], check=True)
-    counts = [int(number) for number in re.findall(r"\d+", output_of(["./streams"], folder, environment))]
+    counts = [
+        int(number) for number in re.findall(r"\d+", output_of(["./streams"], folder, environment))
+    ]
     if not ON_CARD:
         leaked, graphs, updates, dependent_launches = counts
         assert leaked == 0 and graphs < 30 and updates > 0 and dependent_launches > 0
@@ -126,13 +134,17 @@ def test_the_folder_builds_alone_and_takes_streams(hopper):
 )
 def test_failures_name_their_cause(hopper, command, failure, message):
     folder, environment = hopper
-    assert message in output_of([command, "bench", "cuda"], folder, environment | {"MOCK_FAILURE": failure}, 1)
+    assert message in output_of(
+        [command, "bench", "cuda"], folder, environment | {"MOCK_FAILURE": failure}, 1
+    )
 
 
 @needs_nvrtc
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="a driver is installed")
 def test_no_driver(hopper, command):
-    assert "no NVIDIA driver is installed" in output_of([command, "bench", "cuda"], hopper[0], None, 1)
+    assert "no NVIDIA driver is installed" in output_of(
+        [command, "bench", "cuda"], hopper[0], None, 1
+    )
 
 
 @needs_nvrtc
@@ -143,8 +155,12 @@ def test_an_older_card_calls_the_library_and_refuses_hoppers_code(hopper, tmp_pa
     environment = built(g, tmp_path, "sm_80", precision="fp16", plugin=plugin)
     assert_close(run_folder(command, tmp_path, environment, g.feeds), reference(g), "fp16")
     failing = environment | {"MOCK_FAILURE": "cublasLtMatmul 13"}
-    assert "cuBLASLt failed with error 13" in output_of([command, "bench", "cuda"], tmp_path, failing, 1)
-    assert "cannot run the sm_90a code" in output_of([command, "bench", "cuda"], hopper[0], environment, 1)
+    assert "cuBLASLt failed with error 13" in output_of(
+        [command, "bench", "cuda"], tmp_path, failing, 1
+    )
+    assert "cannot run the sm_90a code" in output_of(
+        [command, "bench", "cuda"], hopper[0], environment, 1
+    )
     explain = [command, "explain", "model.onnx", "--target", "cuda-sim", "--gpu", "native"]
     assert "gpu sm_80" in output_of(explain, tmp_path, environment)
 
@@ -179,7 +195,9 @@ class Foreign:
 
 def host_view(array):
     address, dtype, shape = trijet._core.from_dlpack(array.__dlpack__())
-    memory = (ctypes.c_char * (int(np.prod(shape)) * np.dtype(dtype).itemsize)).from_address(address)
+    memory = (ctypes.c_char * (int(np.prod(shape)) * np.dtype(dtype).itemsize)).from_address(
+        address
+    )
     return np.frombuffer(memory, dtype).reshape(shape)
 
 

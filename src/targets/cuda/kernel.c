@@ -155,7 +155,7 @@ bool tj_is_in_shared_memory(const tj_gpu_kernel *kernel, const tj_value *stored)
 static bool mentions(tj_expr e, tj_expr symbol)
 {
     if (!e->symbolic || e->kind == TJ_EXPR_SYMBOL || e->kind == TJ_EXPR_AXIS)
-        return e == symbol;
+        return e->symbolic && e == symbol;
     for (int i = 0; i < e->term_count; i++)
         if (mentions(e->terms[i].factor, symbol))
             return true;

@@ -136,6 +136,7 @@ tj_status tj_build_launch(const tj_stretch *stretch, tj_launch *launch, tj_graph
         return build_alone(stretch->calls[0], launch, program);
     tj_builder *b = begin(launch, stretch->calls[0]->graph->module,
                           (tj_grid){stretch->samples, 1, TJ_PART_VECTOR}, &launch->sample);
+    launch->sample = tj_equals(stretch->samples, 1) ? tj_number(b->exprs, 0) : launch->sample;
     tj_grid_wait(b);
     tj_launch_dependents(b);
     int64_t held[MOST_PARTS] = {0};

@@ -100,10 +100,10 @@ tj_nodes tj_repeated_reductions(const tj_node *call)
 static tj_demand demand_of(const tj_gpu_kernel *k, double blocks, int warpgroups, double operations,
                            double rounds)
 {
-    enum { REGISTERS = 64, PREAMBLE = 40, SHARED_CYCLES = 150 };
+    enum { REGISTERS = 64, PREAMBLE = 40, CACHED_CYCLES = 300 };
     double busy = (operations + PREAMBLE) * warpgroups;
     return (tj_demand){blocks,
-                       rounds * (k->samples ? SHARED_CYCLES : TJ_MEMORY_CYCLES)
+                       rounds * (k->samples ? CACHED_CYCLES : TJ_MEMORY_CYCLES)
                            + CYCLES_PER_OPERATION * busy,
                        busy, .registers = REGISTERS * TJ_WARPGROUP * warpgroups};
 }
