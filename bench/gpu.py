@@ -132,7 +132,8 @@ def model_row(row: str, folder: Path, tune: int) -> Result:
 def product_row(folder: Path) -> Result:
     source = folder / "product.tj"
     source.write_text(
-        '%0 = input "a" : f16[4096,4096]\n%1 = input "b" : f16[4096,4096]\n%2 = matmul %0, %1\noutput %2\n'
+        '%0 = input "a" : f16[4096,4096]\n%1 = input "b" : f16[4096,4096]\n'
+        "%2 = matmul %0, %1\noutput %2\n"
     )
     a, b = torch.randn(2, 4096, 4096, dtype=torch.float16, device="cuda")
     torch.backends.cuda.preferred_blas_library("cublaslt")
@@ -171,7 +172,7 @@ def show(results: dict[str, Result]) -> bool:
     if singles:
         mean = statistics.geometric_mean(singles)
         print(
-            f"Batch 1, {len(singles)} rows: {mean:.2f}x as a geometric mean, least {min(singles):.2f}x"
+            f"Batch 1, {len(singles)} rows: geometric mean {mean:.2f}x, least {min(singles):.2f}x"
         )
     wrong = [
         row

@@ -1,4 +1,4 @@
-"""Arrays on a GPU. The extension imports this when a GPU's model meets something other than NumPy."""
+"""Arrays on a GPU. The extension imports this for inputs that are not NumPy's."""
 
 from __future__ import annotations
 

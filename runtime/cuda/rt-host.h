@@ -55,7 +55,7 @@ typedef struct {
     int image_count, kernel_count, launch_count;
     int size_count, buffer_count, input_count, output_count, message_count;
     int calls_blas, can_fault, counter_count;
-    int asks_card; /* for a condition, so that no graph can hold a run */
+    int asks_card; /* for a condition, or counts its runs; so no graph can hold one */
     int is_one_launch;
     const char *weights_header;
     size_t weights_bytes;
@@ -78,6 +78,7 @@ struct rt_model {
     rt_module *modules;
     rt_function *functions;
     rt_blas_handle blas;
+    _Atomic int64_t ticks;
 };
 
 /* A run as a graph, which holds its sizes and addresses. */

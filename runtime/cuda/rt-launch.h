@@ -205,6 +205,11 @@ static inline void rt_count(rt_run *run, char *counter, int64_t step)
     run->follows_kernel = 0;
 }
 
+static inline int64_t rt_tick(const rt_run *run)
+{
+    return ((rt_model *)run->workspace->model)->ticks++;
+}
+
 /* False after an error, which so ends a loop. */
 static inline int rt_is_true(rt_run *run, const void *flag)
 {

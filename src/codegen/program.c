@@ -265,10 +265,9 @@ static tj_status write_node(tj_program *p, tj_frame *f, const tj_node *node)
     }
     if (node->op->region_count)
         return (node->op == &tj_op_if ? write_if : write_loop)(p, f, node, in, out);
-    if (node->op == &tj_op_tick && !p->dialect->is_host)
-        return tj_fail(p->arena, "the %s target does not support random numbers",
-                       p->dialect->target);
-    if (node->op == &tj_op_tick)
+    if (node->op == &tj_op_tick && p->dialect->count)
+        tj_print(&f->code, "%s%s, rt_tick(run));\n", p->dialect->count, out[0].address);
+    else if (node->op == &tj_op_tick)
         tj_print(&f->code, "*(int64_t *)(%s) = rt_tick(run);\n", out[0].address);
     else if (node->op == &tj_op_bind)
         tj_write_bind(p, f, node, tj_format(p->arena, "*(const int64_t *)(%s)", in[0].address));

@@ -1,13 +1,9 @@
 """Each of the GPU's generators against onnxruntime, on the CPU's awkward shapes."""
 
-import numpy as np
 import pytest
-import test_cpu_control as control
 import test_cpu_kernels as cases
-from gpu_support import SEEDS, TARGET, assert_close, check, generators, picker, reference
+from gpu_support import SEEDS, check, generators, picker
 from test_cpu_kernels import Graph
-
-import trijet
 
 
 def aligned_product(g):

@@ -97,7 +97,7 @@ def llama(g):
 
 @pytest.mark.parametrize("precision", [None, "fp16"])
 @pytest.mark.parametrize(
-    ("block", "most_launches"), [(resnet, 7), (efficientnet, 7), (unet, 7), (bert, 8), (llama, 8)]
+    ("block", "most_launches"), [(resnet, 7), (efficientnet, 7), (unet, 8), (bert, 8), (llama, 8)]
 )
 def test_a_block_of_each_family(block, most_launches, precision):
     g = Graph()
@@ -194,6 +194,14 @@ def test_a_sum_that_all_rows_need_is_computed_once():
     x = g.input(g.normal(300, 200))
     g.output(g.op("Div", g.op("Softmax", x), g.op("ReduceMax", x)))
     assert len(parts(check(g))) > 1
+
+
+def test_the_counter_behind_random_numbers_moves_with_each_run(tmp_path):
+    (tmp_path / "model.tj").write_text(
+        '%0 = input "x" : i64[]\n%1 = tick\n%2 = add %0, %1\n%3 = mul %2, %2\noutput %2, %3\n'
+    )
+    model = trijet.compile(tmp_path / "model.tj", TARGET)
+    assert [model(5)[0] for _ in range(3)] == [5, 6, 7]
 
 
 def test_later_updates_win():

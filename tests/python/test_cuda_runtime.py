@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,6 +90,16 @@ def test_declarations_agree_with_nvidias_headers():
         pytest.skip("needs the CUDA toolkit's headers")
     flags = ["-fsyntax-only", f"-I{folders[0]}/include", *INCLUDES]
     subprocess.run(["cc", *flags, "-xc", SOURCES / "declarations.h"], check=True)
+
+
+@pytest.mark.parametrize(("header", "name"), [("driver", "libcuda.so"), ("blas", "libcublasLt.so")])
+def test_nvidias_libraries_export_what_we_open(header, name):
+    paths = [path for top in TOOLKITS for path in Path(top).glob(f"lib64/stubs/{name}")]
+    if not paths:
+        pytest.skip("needs the CUDA toolkit's stubs")
+    wanted = re.findall(r"X\(\w+, (cu\w+),", (ROOT / f"runtime/cuda/rt-{header}.h").read_text())
+    exported = re.findall(r"\bcu\w+", subprocess.check_output(["nm", "-D", paths[0]], text=True))
+    assert wanted and not set(wanted) - set(exported)
 
 
 @needs_nvrtc
@@ -219,6 +230,27 @@ def test_dlpack_arrays_stay_on_the_device():
             model(*inputs)
     assert model.run({"x0": table, "x1": Foreign(model, np.zeros(0, int))})[0].shape == (0, 3)
     del model, table, indices, inputs
+    assert_close([host_view(result)], reference(g))
+
+
+@needs_mock
+def test_a_librarys_arrays_come_back_as_its_own_without_a_wait(monkeypatch):
+    """With a stand-in for PyTorch. The simulator holds work back until something waits for it."""
+    g = Graph()
+    g.output(g.op("Exp", g.input(g.normal(5))))
+    model = trijet.compile(g.model(), "cuda-sim")
+
+    class Tensor(Foreign):
+        device = "cuda:0"
+        detach = contiguous = lambda self: self
+
+    torch = SimpleNamespace(Tensor=Tensor, float32=np.float32)
+    torch.empty = lambda shape, dtype, device: Tensor(model, np.zeros(shape, dtype))
+    torch.cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    result = model(x := Tensor(model, g.feeds["x0"]))
+    assert isinstance(result, Tensor) and x.streams == [-1] and not host_view(result).any()
+    model(g.feeds["x0"])  # shares the workspace, and so follows that run
     assert_close([host_view(result)], reference(g))
 
 

@@ -14,6 +14,8 @@ enum { FILE_BYTES = 24000 };
 
 static const char *const host_flags[] = {"-std=gnu11",           "-O1", "-fPIC", "-fwrapv",
                                          "-fno-strict-aliasing", NULL};
+/* Beside simulated kernels, the speed of the host code is nothing and its build time much. */
+static const char *const quick_flags[] = {"-std=gnu11", "-fwrapv", NULL};
 static const char *const link_flags[] = {"-shared", "-pthread", "-ldl", "-lm", NULL};
 static const char *const headers[] = {
     "cpu/rt-entry.h", "cpu/rt-call.h",    "cuda/rt-driver.h", "cuda/rt-blas.h",
@@ -141,7 +143,8 @@ static void add_model(folder *f, const char *images)
     tj_nodes nodes = tj_all_nodes(p->graph);
     bool asks_card = false, has_loop = false;
     for (int i = 0; i < nodes.count; i++) {
-        asks_card |= nodes.at[i]->op == &tj_op_if || nodes.at[i]->op == &tj_op_while;
+        asks_card |= nodes.at[i]->op == &tj_op_if || nodes.at[i]->op == &tj_op_while
+                     || nodes.at[i]->op == &tj_op_tick;
         has_loop |= nodes.at[i]->op == &tj_op_scan;
     }
     const tj_model_text text = tj_model_text_of(p, "NULL", "rt_library_message(code)");
@@ -176,7 +179,7 @@ static void add_model(folder *f, const char *images)
     };
     add_source(f, tj_format(f->arena, "%s-steps.c", p->name),
                tj_render(f->arena, "cuda/templates/model.c.in", holes, TJ_COUNT(holes)),
-               host_flags);
+               f->is_simulated ? quick_flags : host_flags);
 }
 
 static void add_makefile(folder *f)
