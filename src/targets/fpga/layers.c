@@ -112,6 +112,18 @@ static tj_value *as_affine(tj_builder *b, const tj_config *config, const tj_node
     bool for_sign =
         user && user->op == &tj_op_to_binary && !config->as_hls4ml && !states_types(config, bn);
     affine_form(b, bn, for_sign, &scale, &shift);
+    const tj_node *sum = bn->in[TJ_BN_X]->node,
+                  *product = sum->input_count ? sum->in[0]->node : sum;
+    tj_layer before = tj_layer_of(sum);
+    bool follows_norm = sum->op == &tj_op_map[TJ_ADD] && product->op == &tj_op_map[TJ_MUL]
+                        && sum->out->use_count == 1 && sum->in[1]->blob && product->in[1]->blob
+                        && tj_same_key(before.class_name, "BatchNormalization");
+    if (follows_norm
+        && (config->as_hls4ml ? tj_hls4ml_is_auto(config, &before, "result")
+                              : !states_types(config, sum))) {
+        shift = tj_add(b, tj_mul(b, scale, sum->in[1]), shift);
+        return tj_add(b, tj_mul(b, product->in[0], tj_mul(b, product->in[1], scale)), shift);
+    }
     return tj_add(b, tj_mul(b, bn->in[TJ_BN_X], scale), shift);
 }
 

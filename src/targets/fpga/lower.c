@@ -224,7 +224,7 @@ static void lower_layer(walk *w, const tj_nodes *nodes)
 
 static bool quantizes(const tj_node *node)
 {
-    bool found = tj_is_quantizer(node);
+    bool found = tj_is_quantizer(node) || node->op == &tj_op_map[TJ_ROUND];
     for (int i = 0; i < node->op->region_count; i++) {
         TJ_EACH_NODE(inner, node->regions[i])
             found |= quantizes(inner);

@@ -17,14 +17,15 @@ static tj_elem declared(tj_signal x, tj_hw_type quantizer)
                                    : quantizer.elem;
 }
 
-/* A flatten keeps its input's type, yet the next layer's is inferred from the one it was given. */
+/* A flatten or a threshold does not take the type that it was given, yet the next layer's is
+ * inferred from that. */
 static tj_elem declared_input(const tj_lowering *l, const tj_node *node, tj_signal x)
 {
     tj_layer before = tj_layer_of(node->in[0]->node);
     tj_hw_type type = tj_config_type(&l->config, &before, "result", TJ_ANYWHERE);
-    return tj_has_word("Flatten Reshape", before.class_name) && tj_is_stated(type)
-               ? type.elem
-               : declared(x, (tj_hw_type){0});
+    bool keeps_own =
+        tj_has_word("Flatten Reshape", before.class_name) || tj_is(node->in[0], &tj_op_thresholds);
+    return keeps_own && tj_is_stated(type) ? type.elem : declared(x, (tj_hw_type){0});
 }
 
 static tj_elem sum_of_products(tj_elem x, tj_elem w, int64_t terms, tj_elem bias)
