@@ -9,7 +9,6 @@ Needs keras 3, hls4ml and g++.
 import json
 import multiprocessing
 import os
-
 import random
 import sys
 import tempfile
@@ -30,7 +29,9 @@ CURVES = ["relu", "sigmoid", "tanh", "softplus", "softsign", "elu", "selu", "lin
 
 def random_type(r):
     integer = r.randint(3, 7)
-    modes = r.choice(["", f",{r.choice(ROUNDINGS)}", f",{r.choice(ROUNDINGS)},{r.choice(OVERFLOWS)}"])
+    modes = r.choice(
+        ["", f",{r.choice(ROUNDINGS)}", f",{r.choice(ROUNDINGS)},{r.choice(OVERFLOWS)}"]
+    )
     return f"fixed<{integer + r.randint(5, 12)},{integer}{modes}>"
 
 
@@ -43,8 +44,16 @@ def activation(r, x):
 def windows(r, x, rank):
     conv, depthwise, separable, largest, mean, padding, overall_mean, overall_largest = (
         getattr(layers, f"{name}{rank}D")
-        for name in "Conv DepthwiseConv SeparableConv MaxPooling AveragePooling ZeroPadding "
-        "GlobalAveragePooling GlobalMaxPooling".split()
+        for name in [
+            "Conv",
+            "DepthwiseConv",
+            "SeparableConv",
+            "MaxPooling",
+            "AveragePooling",
+            "ZeroPadding",
+            "GlobalAveragePooling",
+            "GlobalMaxPooling",
+        ]
     )
     options = {"padding": r.choice(["same", "valid"]), "use_bias": r.random() < 0.7}
     x = conv(r.randint(2, 4), r.randint(1, 3), strides=r.choice([1, 1, 2]), **options)(x)
@@ -97,7 +106,9 @@ def random_config(r, model, backend):
         default_reuse_factor=r.choice([1, 2, 4]),
         max_precision=r.choice([None, "fixed<30,12>"]),
     )
-    lacks_resource = any(isinstance(x, (layers.DepthwiseConv1D, layers.SeparableConv1D)) for x in model.layers)
+    lacks_resource = any(
+        isinstance(x, (layers.DepthwiseConv1D, layers.SeparableConv1D)) for x in model.layers
+    )
     config["Model"]["Strategy"] = r.choice(["Latency", "Latency" if lacks_resource else "Resource"])
     for entry in config.get("LayerName", {}).values():
         for role in entry.get("Precision", {}):

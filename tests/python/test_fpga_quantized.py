@@ -16,11 +16,14 @@ def both_ways(tmp_path, lines, **options):
 
 
 @pytest.mark.parametrize(
-    "modes", ["half_up,wrap", "down,saturate", "half_even,saturate_symmetric", "to_zero,saturate_to_zero"]
+    "modes",
+    ["half_up,wrap", "down,saturate", "half_even,saturate_symmetric", "to_zero,saturate_to_zero"],
 )
 def test_each_element_has_its_own_type(tmp_path, modes):
     each = "[1, 0, 1, 1], [3, 2, -1, 2], [6, 3, 4, 0]"
-    built, exact = both_ways(tmp_path, f"%y = to_fixed_each %x, {each} {{type = fixed<8,4,{modes}>}}")
+    built, exact = both_ways(
+        tmp_path, f"%y = to_fixed_each %x, {each} {{type = fixed<8,4,{modes}>}}"
+    )
     assert (built(X) == exact(X)).all()
 
 
