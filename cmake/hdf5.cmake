@@ -8,5 +8,5 @@ execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${hdf5_library} OUTPUT_VARIABLE hdf5
 string(REGEX MATCH "SONAME +([^\n]+)" hdf5_headers "${hdf5_headers}")
 cmake_path(REPLACE_FILENAME hdf5_library ${CMAKE_MATCH_1})
 target_include_directories(trijet SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
-set_source_files_properties(src/import/keras/hdf5_file.c
+set_source_files_properties(src/import/keras/hdf5_library.c
                             PROPERTIES COMPILE_DEFINITIONS TJ_HDF5_LIBRARY="${hdf5_library}")

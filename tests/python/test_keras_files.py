@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import zipfile
 
 import numpy as np
@@ -127,3 +128,17 @@ def test_a_mask_of_unknown_meaning_is_refused(cli, tmp_path):
         archive.extractall(tmp_path)
     done = cli("opt", "config.json", "--weights", "model.weights.h5", status=1)
     assert "disagree on the mask" in done.stderr
+
+
+def test_damage_to_an_hdf5_file_never_ends_the_process(command, tmp_path):
+    original = (root() / "traps/gru_biases/model.h5").read_bytes()
+    random = np.random.default_rng(0)
+    messages = set()
+    for _ in range(60):
+        damaged = np.frombuffer(original, np.uint8).copy()
+        damaged[random.integers(8, len(damaged), 40)] = random.integers(0, 256, 40)
+        (tmp_path / "damaged.h5").write_bytes(damaged.tobytes())
+        done = subprocess.run([command, "opt", tmp_path / "damaged.h5"], capture_output=True)
+        assert done.returncode in (0, 1)
+        messages.add(done.stderr.rsplit(b": ", 1)[-1].strip())
+    assert b"the HDF5 file is damaged" in messages

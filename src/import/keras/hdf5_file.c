@@ -1,243 +1,197 @@
-/* The HDF5 library is loaded on first use: it brings some thirty others with it, which would slow
- * the start of every process. */
+/* The HDF5 library crashes or hangs on some damaged files, and is not safe for threads. So a child
+ * process reads each file, and answers questions about it through a socket. */
 #include "import/keras/hdf5_file.h"
 
-#include <dlfcn.h>
-#include <hdf5.h>
-#include <pthread.h>
+#include <errno.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-// clang-format off
-#define SYMBOLS(X) \
-    X(H5open) X(H5free_memory) X(H5Eset_auto2) X(H5Fopen) X(H5Oopen) X(H5Idec_ref) X(H5Aexists) \
-    X(H5Aopen) X(H5Aget_space) X(H5Aget_type) X(H5Aread) X(H5Dget_create_plist) X(H5Dget_space) \
-    X(H5Dget_type) X(H5Dread) X(H5Pcreate) X(H5Pset_fapl_core) X(H5Pset_file_image) \
-    X(H5Pset_file_image_callbacks) X(H5Pset_elink_cb) X(H5Pget_layout) X(H5Pget_nfilters) \
-    X(H5Pget_external_count) X(H5Sget_simple_extent_npoints) X(H5Sget_simple_extent_ndims) \
-    X(H5Sget_simple_extent_dims) X(H5Tget_class) X(H5Tget_size) X(H5Tis_variable_str) \
-    X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_ACCESS_ID_g) X(H5T_NATIVE_FLOAT_g) \
-    X(H5T_NATIVE_DOUBLE_g)
-// clang-format on
+#include "import/keras/hdf5_library.h"
 
-enum { READ_ONLY = 0 }; /* the library's own macro for it calls the library */
+enum { SPARE_SECONDS = 2, BYTES_A_SECOND = 10 << 20, LONGEST_FAILURE = 1 << 16 };
 
 struct tj_hdf5 {
-#define POINTER(symbol) __typeof__(symbol) *symbol;
-    SYMBOLS(POINTER)
-#undef POINTER
     tj_arena *arena;
     tj_bytes bytes;
-    hid_t file, links;
-    bool met_external_link;
-    TJ_VEC(hid_t) handles; /* those that are open, the file's own first */
-    int lasting_count;
+    int socket;
+    pid_t child;
 };
 
-/* Most builds of the library are not safe for threads. */
-static pthread_mutex_t library_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+/* The path and the attribute's name follow. */
+typedef struct {
+    enum { ASK_HAS, ASK_STRINGS, ASK_TENSOR } kind;
+    tj_elem elem;
+    size_t path_size, attribute_size;
+} question;
+
+/* `size` bytes follow: a failure's message, strings that each end in a zero, or the elements. */
+typedef struct {
+    int has_failed, has_object;
+    size_t size;
+    tj_tensor tensor;
+} answer;
 
 bool tj_is_hdf5(tj_bytes bytes)
 {
     return bytes.size >= 4 && !memcmp(bytes.data, "\x89HDF", 4);
 }
 
-static tj_status load_library(tj_hdf5 *h)
+static bool pass(int socket, bool is_sending, const void *bytes, size_t size)
 {
-    void *library = dlopen(TJ_HDF5_LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
-    bool is_whole = library != NULL;
-#define FIND(symbol) is_whole = is_whole && (*(void **)&h->symbol = dlsym(library, #symbol));
-    SYMBOLS(FIND)
-#undef FIND
-    if (!is_whole)
-        return tj_fail(h->arena, "cannot load the HDF5 library: %s", dlerror());
-    dlclose(library);
-    h->H5open();
-    h->H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    for (char *at = (char *)bytes; size;) {
+        ssize_t done =
+            is_sending ? send(socket, at, size, MSG_NOSIGNAL) : recv(socket, at, size, 0);
+        if (done <= 0 && (!done || errno != EINTR))
+            return false;
+        at += tj_max(done, 0);
+        size -= (size_t)tj_max(done, 0);
+    }
+    return true;
+}
+
+#define SEND(socket, bytes, size) pass(socket, true, bytes, size)
+#define RECEIVE(socket, bytes, size) pass(socket, false, bytes, size)
+
+static bool reply(int socket, tj_status status, answer a, const void *bytes)
+{
+    a = status ? (answer){true, .size = strnlen(status->message, LONGEST_FAILURE)} : a;
+    return SEND(socket, &a, sizeof a) && SEND(socket, status ? status->message : bytes, a.size);
+}
+
+static bool answer_one(const tj_hdf5 *h, tj_h5 *file)
+{
+    question q;
+    if (!RECEIVE(h->socket, &q, sizeof q))
+        return false;
+    char *path = tj_alloc(h->arena, q.path_size + q.attribute_size);
+    if (!RECEIVE(h->socket, path, q.path_size + q.attribute_size))
+        return false;
+    if (q.kind == ASK_HAS)
+        return reply(h->socket, TJ_OK, (answer){.has_object = tj_h5_has(file, path)}, NULL);
+    if (q.kind == ASK_STRINGS) {
+        tj_strings strings = {0};
+        tj_text all = {.arena = h->arena};
+        tj_status status = tj_h5_strings(file, path, path + q.path_size, &strings);
+        for (int i = 0; i < strings.count; i++)
+            tj_append(&all, strings.at[i], strlen(strings.at[i]) + 1);
+        return reply(h->socket, status, (answer){.size = all.length}, all.chars);
+    }
+    answer a = {.tensor.elem = q.elem};
+    tj_status status = tj_h5_tensor(file, path, &a.tensor);
+    if (status)
+        return reply(h->socket, status, a, NULL);
+    a.size = a.tensor.blob->size;
+    bool is_sent = reply(h->socket, TJ_OK, a, a.tensor.blob->data);
+    tj_blob_drop(a.tensor.blob);
+    return is_sent;
+}
+
+static tj_status serve(void *file)
+{
+    const tj_hdf5 *h = file;
+    rlim_t seconds = SPARE_SECONDS + h->bytes.size / BYTES_A_SECOND;
+    setrlimit(RLIMIT_CPU, &(struct rlimit){seconds, seconds});
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    for (const int *fault = (const int[]){SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, 0}; *fault;
+         fault++)
+        (void)signal(*fault, SIG_DFL); /* the host's handlers would report a crash as its own */
+    close(STDERR_FILENO);
+    tj_h5 *opened;
+    tj_status status = tj_h5_open(h->arena, h->bytes, &opened);
+    for (bool goes_on = reply(h->socket, status, (answer){0}, NULL) && !status; goes_on;)
+        goes_on = answer_one(h, opened);
     return TJ_OK;
 }
 
-static hid_t keep(tj_hdf5 *h, hid_t handle)
+static tj_status damaged(const tj_hdf5 *h)
 {
-    if (handle >= 0)
-        TJ_PUSH(h->arena, h->handles, handle);
-    return handle;
+    return tj_fail(h->arena, "the HDF5 file is damaged");
 }
 
-static void close_handles(tj_hdf5 *h, int kept)
+static tj_status hear(const tj_hdf5 *h, answer *a)
 {
-    while (h->handles.count > kept)
-        h->H5Idec_ref(h->handles.at[--h->handles.count]);
+    if (!RECEIVE(h->socket, a, sizeof *a) || (a->has_failed && a->size > LONGEST_FAILURE))
+        return damaged(h);
+    if (!a->has_failed)
+        return TJ_OK;
+    char *message = tj_alloc(h->arena, a->size + 1);
+    return RECEIVE(h->socket, message, a->size) ? tj_fail(h->arena, "%s", message) : damaged(h);
+}
+
+static tj_status ask(const tj_hdf5 *h, question q, const char *path, const char *attribute,
+                     answer *a)
+{
+    q.path_size = strlen(path) + 1;
+    q.attribute_size = strlen(attribute) + 1;
+    if (SEND(h->socket, &q, sizeof q) && SEND(h->socket, path, q.path_size)
+        && SEND(h->socket, attribute, q.attribute_size))
+        return hear(h, a);
+    return damaged(h);
 }
 
 static void close_file(void *file)
 {
-    close_handles(file, 0);
-    pthread_mutex_unlock(&library_lock);
-}
-
-/* With these, the library reads the bytes where they are. */
-
-static void *lend_image(size_t size, H5FD_file_image_op_t reason, void *image)
-{
-    (void)size, (void)reason;
-    return image;
-}
-
-static void *copy_nothing(void *to, const void *from, size_t size, H5FD_file_image_op_t reason,
-                          void *image)
-{
-    (void)from, (void)size, (void)reason, (void)image;
-    return to;
-}
-
-static herr_t keep_image(void *bytes, H5FD_file_image_op_t reason, void *image)
-{
-    (void)bytes, (void)reason, (void)image;
-    return 0;
-}
-
-static void *share_context(void *image)
-{
-    return image;
-}
-
-static herr_t keep_context(void *image)
-{
-    (void)image;
-    return 0;
-}
-
-static herr_t refuse_link(const char *parent_file, const char *parent_group, const char *file,
-                          const char *object, unsigned *flags, hid_t access, void *h)
-{
-    (void)parent_file, (void)parent_group, (void)file, (void)object, (void)flags, (void)access;
-    ((tj_hdf5 *)h)->met_external_link = true;
-    return -1;
+    const tj_hdf5 *h = file;
+    if (h->child > 0)
+        kill(h->child, SIGKILL);
+    close(h->socket);
+    while (h->child > 0 && waitpid(h->child, NULL, 0) < 0 && errno == EINTR)
+        continue;
 }
 
 tj_status tj_hdf5_open(tj_arena *arena, tj_arena *scratch, tj_bytes bytes, tj_hdf5 **file)
 {
+    int ends[2];
     if (!tj_is_hdf5(bytes))
         return tj_fail(arena, "it is not an HDF5 file");
-    tj_hdf5 *h = *file = TJ_NEW(arena, tj_hdf5, 1);
-    *h = (tj_hdf5){.arena = arena, .bytes = bytes};
+    tj_hdf5 *h = *file = tj_copy(arena, &(tj_hdf5){arena, bytes, -1}, sizeof(tj_hdf5));
     tj_defer(scratch, close_file, h);
-    pthread_mutex_lock(&library_lock);
-    TJ_TRY(load_library(h));
-    H5FD_file_image_callbacks_t in_place = {lend_image,        copy_nothing,  NULL,
-                                            keep_image,        share_context, keep_context,
-                                            (void *)bytes.data};
-    hid_t access = keep(h, h->H5Pcreate(*h->H5P_CLS_FILE_ACCESS_ID_g));
-    h->links = keep(h, h->H5Pcreate(*h->H5P_CLS_LINK_ACCESS_ID_g));
-    /* The library wants a name that no file has, and takes equal names for the same file. */
-    const char *name = tj_format(arena, "/dev/null/%p", (void *)h);
-    if (h->H5Pset_elink_cb(h->links, refuse_link, h) < 0 || h->H5Pset_fapl_core(access, 1, 0) < 0
-        || h->H5Pset_file_image_callbacks(access, &in_place) < 0
-        || h->H5Pset_file_image(access, (void *)bytes.data, bytes.size) < 0
-        || (h->file = keep(h, h->H5Fopen(name, READ_ONLY, access))) < 0)
-        return tj_fail(arena, "the HDF5 file is damaged or cut short");
-    h->lasting_count = h->handles.count;
-    return TJ_OK;
-}
-
-/* It stays open until the next one is opened. */
-static tj_status open_object(tj_hdf5 *h, const char *path, hid_t *object)
-{
-    close_handles(h, h->lasting_count);
-    h->met_external_link = false;
-    if ((*object = keep(h, h->H5Oopen(h->file, *path ? path : "/", h->links))) >= 0)
-        return TJ_OK;
-    return tj_fail(h->arena, "\"%s\" %s", path,
-                   h->met_external_link ? "is a link to another file, which is never followed"
-                                        : "is missing from the HDF5 file, or damaged");
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return tj_system_failure(arena, "starting", "a process to read HDF5 in");
+    h->child = fork();
+    h->socket = ends[h->child == 0];
+    close(ends[h->child != 0]);
+    if (h->child == 0)
+        _exit(tj_guard(arena, serve, h) != TJ_OK);
+    return h->child < 0 ? tj_system_failure(arena, "starting", "a process to read HDF5 in")
+                        : hear(h, &(answer){0});
 }
 
 bool tj_hdf5_has(tj_hdf5 *file, const char *path)
 {
-    return !open_object(file, path, &(hid_t){0}) || file->met_external_link;
-}
-
-static bool read_strings(tj_hdf5 *h, hid_t attribute, tj_strings *strings)
-{
-    hid_t type = keep(h, h->H5Aget_type(attribute));
-    hssize_t count = h->H5Sget_simple_extent_npoints(keep(h, h->H5Aget_space(attribute)));
-    size_t size = h->H5Tget_size(type);
-    if (count == 0) /* an empty list is stored as floats */
-        return true;
-    if (count < 0 || h->H5Tget_class(type) != H5T_STRING || !size
-        || (size_t)count > h->bytes.size / size)
-        return false;
-    char *all = tj_alloc(h->arena, (size_t)count * size);
-    if (h->H5Aread(attribute, type, all) < 0)
-        return false;
-    bool is_indirect = h->H5Tis_variable_str(type) > 0;
-    for (hssize_t i = 0; i < count; i++) {
-        char *text = is_indirect ? ((char **)all)[i] : all + (size_t)i * size;
-        size_t length = !text ? 0 : is_indirect ? strlen(text) : strnlen(text, size);
-        TJ_PUSH(h->arena, *strings, tj_copy(h->arena, text, length));
-        if (is_indirect)
-            h->H5free_memory(text);
-    }
-    return true;
+    answer a = {0};
+    /* After a crash, reading it says so. */
+    return ask(file, (question){ASK_HAS}, path, "", &a) || a.has_object;
 }
 
 tj_status tj_hdf5_strings(tj_hdf5 *file, const char *path, const char *attribute,
                           tj_strings *strings)
 {
-    hid_t object;
-    TJ_TRY(open_object(file, path, &object));
-    if (file->H5Aexists(object, attribute) == 0
-        || read_strings(file, keep(file, file->H5Aopen(object, attribute, H5P_DEFAULT)), strings))
-        return TJ_OK;
-    return tj_fail(file->arena, "the HDF5 attribute \"%s\" is damaged, or is not text", attribute);
-}
-
-static tj_status check_storage(tj_hdf5 *h, hid_t dataset)
-{
-    hid_t creation = keep(h, h->H5Dget_create_plist(dataset));
-    if (creation < 0)
-        return tj_fail(h->arena, "it is not an array");
-    if (h->H5Pget_layout(creation) == H5D_VIRTUAL || h->H5Pget_external_count(creation) != 0)
-        return tj_fail(h->arena, "it is stored in another file, which is never opened");
-    if (h->H5Pget_nfilters(creation) != 0)
-        return tj_fail(h->arena, "it is compressed or filtered, which Keras never does; "
-                                 "`h5repack -f NONE` undoes that");
-    return TJ_OK;
-}
-
-static tj_status read_shape(tj_hdf5 *h, hid_t dataset, tj_tensor *tensor)
-{
-    hid_t type = keep(h, h->H5Dget_type(dataset)), space = keep(h, h->H5Dget_space(dataset));
-    H5T_class_t kind = h->H5Tget_class(type);
-    hsize_t dims[TJ_MAX_RANK];
-    double bytes = (double)h->H5Tget_size(type);
-    if ((kind != H5T_FLOAT && kind != H5T_INTEGER) || bytes > sizeof(double))
-        return tj_fail(h->arena, "it holds neither integers nor floats of 16, 32 or 64 bits");
-    tensor->rank = h->H5Sget_simple_extent_ndims(space);
-    if (tensor->rank < 0 || tensor->rank > TJ_MAX_RANK
-        || h->H5Sget_simple_extent_dims(space, dims, NULL) < 0
-        || h->H5Sget_simple_extent_npoints(space) <= 0)
-        return tj_fail(h->arena, "it is empty, or has more than %d axes", TJ_MAX_RANK);
-    for (int i = 0; i < tensor->rank; i++) {
-        tensor->dims[i] = (int64_t)dims[i];
-        bytes *= (double)dims[i];
-    }
-    if (bytes > (double)h->bytes.size)
-        return tj_fail(h->arena, "it claims %.0f bytes, in a file of %zu", bytes, h->bytes.size);
+    answer a = {0};
+    TJ_TRY(ask(file, (question){ASK_STRINGS}, path, attribute, &a));
+    char *all = tj_alloc(file->arena, a.size + 1);
+    if (!RECEIVE(file->socket, all, a.size))
+        return damaged(file);
+    for (char *at = all; at < all + a.size; at += strlen(at) + 1)
+        TJ_PUSH(file->arena, *strings, at);
     return TJ_OK;
 }
 
 tj_status tj_hdf5_tensor(tj_hdf5 *file, const char *path, tj_tensor *tensor)
 {
-    hid_t dataset;
-    TJ_TRY(open_object(file, path, &dataset));
-    TJ_TRY_IN(check_storage(file, dataset), "\"%s\"", path);
-    TJ_TRY_IN(read_shape(file, dataset, tensor), "\"%s\"", path);
+    answer a = {0};
+    TJ_TRY(ask(file, (question){ASK_TENSOR, tensor->elem}, path, "", &a));
+    if (a.tensor.rank < 0 || a.tensor.rank > TJ_MAX_RANK)
+        return damaged(file);
+    tensor->rank = a.tensor.rank;
+    memcpy(tensor->dims, a.tensor.dims, sizeof tensor->dims);
     TJ_TRY(tj_tensor_allocate(file->arena, tensor));
-    hid_t type =
-        tensor->elem.kind == TJ_F64 ? *file->H5T_NATIVE_DOUBLE_g : *file->H5T_NATIVE_FLOAT_g;
-    if (file->H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor->blob->data) >= 0)
+    if (tensor->blob->size == a.size && RECEIVE(file->socket, tensor->blob->data, a.size))
         return TJ_OK;
     tj_blob_drop(tensor->blob);
-    return tj_fail(file->arena, "\"%s\" is damaged", path);
+    return damaged(file);
 }

@@ -8,8 +8,7 @@
 typedef struct tj_hdf5 tj_hdf5;
 
 bool tj_is_hdf5(tj_bytes bytes);
-/* Results and failures live in `arena`. The file stays open, and other threads wait to open one,
- * until this thread releases `scratch`. */
+/* Results and failures live in `arena`. The file stays open until `scratch` is released. */
 tj_status tj_hdf5_open(tj_arena *arena, tj_arena *scratch, tj_bytes bytes, tj_hdf5 **file);
 bool tj_hdf5_has(tj_hdf5 *file, const char *path);
 /* Appends the strings in an attribute, if there is one. */
