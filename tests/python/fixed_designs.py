@@ -79,8 +79,8 @@ class Design:
         attrs, sizes = self.windows(x, window, same)
         weights = self.constant((*window, x[2][-1] // groups, filters), 4)
         body = (
-            f"%r = fixed_conv %a, {weights}, {self.constant(filters)} {{{attrs}, groups = {groups}, "
-            f"accum = {self.accumulator()}, !reuse = {reuse}, !parallel = {parallel}}}"
+            f"%r = fixed_conv %a, {weights}, {self.constant(filters)} {{{attrs}, "
+            f"groups = {groups}, accum = {self.accumulator()}, !reuse = {reuse}, !parallel = {parallel}}}"
         )
         return self.layer([x], body, (1, *sizes, filters))
 
