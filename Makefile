@@ -27,7 +27,7 @@ test: test-tools
 	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
-	"$(VENV_PYTHON)" -m pytest -q
+	"$(VENV_PYTHON)" -m pytest -q -n auto
 
 bench: test-tools
 	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
@@ -60,7 +60,7 @@ test-tools:
 		"The tests need Python 3.11 or later: make test PYTHON=python3.11")'
 	@test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
-		'numpy>=2' onnx onnxruntime pytest hypothesis 'hls4ml==1.3.*'
+		'numpy>=2' onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*'
 	@test -d /usr/local/cuda || "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
 		'nvidia-cuda-nvrtc==13.*'
 
