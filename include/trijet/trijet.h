@@ -157,8 +157,9 @@ void trijet_on_model_warning(trijet_model *model, void (*warn)(void *context, co
 trijet_error *trijet_simulate(trijet_model *model, const trijet_array *inputs,
                               const trijet_array *outputs);
 
-/* Emulators, which are the models of the FPGA targets. In every call, an array for one of their
- * float ports may be TRIJET_F32 or TRIJET_F64. Other models have no watches and no traces. */
+/* Emulators, which are the models of the FPGA targets. In every call, an input may have any type up
+ * to TRIJET_BOOL, and a float output may be TRIJET_F32 or TRIJET_F64. Other models have no watches
+ * and no traces. */
 
 /* A place where overflows are counted. */
 typedef struct {

@@ -69,28 +69,27 @@ void py_release_calls(py_model *self)
     PyMem_Free(self->outputs);
 }
 
-static bool takes_doubles(const py_model *self, trijet_dtype port)
+/* The type of an array that as_input gave. */
+static trijet_dtype type_given(const py_model *self, int i, PyObject *array)
 {
-    return self->is_emulator && port == TRIJET_F32;
-}
-
-static bool holds_doubles(PyObject *object)
-{
-    return PyArray_Check(object) && PyArray_TYPE((PyArrayObject *)object) == NPY_DOUBLE;
+    int number = self->is_emulator ? PyArray_TYPE((PyArrayObject *)array) : NPY_NOTYPE;
+    return number == NPY_DOUBLE  ? TRIJET_F64
+           : number == NPY_FLOAT ? TRIJET_F32
+                                 : self->ports[i].dtype;
 }
 
 /* Returns a new reference. */
 static PyObject *as_input(const py_model *self, int i, PyObject *given)
 {
-    if (takes_doubles(self, self->ports[i].dtype) && holds_doubles(given))
-        return PyArray_FROM_OTF(given, NPY_DOUBLE, NPY_ARRAY_IN_ARRAY);
     if (PyArray_CheckExact(given) && PyArray_ISCARRAY_RO((PyArrayObject *)given)
-        && (PyObject *)PyArray_DESCR((PyArrayObject *)given) == self->dtypes[i])
+        && ((PyObject *)PyArray_DESCR((PyArrayObject *)given) == self->dtypes[i]
+            || type_given(self, i, given) != self->ports[i].dtype))
         return Py_NewRef(given);
     PyObject *arrays = PyImport_ImportModule("trijet._arrays");
-    PyObject *array = arrays ? PyObject_CallMethod(arrays, "as_input", "OOO", given,
-                                                   self->dtypes[i], self->names[i])
-                             : NULL;
+    PyObject *array = arrays
+                          ? PyObject_CallMethod(arrays, "as_input", "OOOi", given, self->dtypes[i],
+                                                self->names[i], self->is_emulator)
+                          : NULL;
     Py_XDECREF(arrays);
     return array;
 }
@@ -158,7 +157,7 @@ static bool execute(py_model *self, frame *f)
         return py_raise(error);
     for (int i = 0; i < self->output_count; i++, f->held++) {
         trijet_dtype dtype = self->model->signature.outputs[i].dtype;
-        bool widens = f->has_doubles && takes_doubles(self, dtype);
+        bool widens = f->has_doubles && dtype == TRIJET_F32;
         PyObject *type = widens ? (PyObject *)PyArray_DescrFromType(NPY_DOUBLE)
                                 : Py_NewRef(self->dtypes[f->held]);
         if (!(f->objects[f->held] = new_output(type, &shapes[i])))
@@ -210,10 +209,9 @@ static bool gather_inputs(const py_model *self, PyObject *given, bool by_name, f
     }
     /* Converting one input may run code that changes another, so none was measured before. */
     for (int i = 0; i < self->input_count; i++) {
-        trijet_dtype dtype = self->ports[i].dtype;
-        bool is_wide = takes_doubles(self, dtype) && holds_doubles(f->objects[i]);
-        f->has_doubles |= is_wide;
-        describe((PyArrayObject *)f->objects[i], is_wide ? TRIJET_F64 : dtype, &f->arrays[i]);
+        trijet_dtype dtype = type_given(self, i, f->objects[i]);
+        f->has_doubles |= dtype == TRIJET_F64 && dtype != self->ports[i].dtype;
+        describe((PyArrayObject *)f->objects[i], dtype, &f->arrays[i]);
     }
     return true;
 }

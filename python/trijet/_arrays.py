@@ -22,13 +22,16 @@ def _as_array(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return array
 
 
-def as_input(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
+def as_input(given: Any, dtype: np.dtype[Any], name: str, for_emulator: bool) -> NDArray[Any]:
     """The same values, aligned, contiguous and in this machine's byte order."""
     try:
         array = _as_array(given, dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f'input "{name}" cannot be read as an array: {error}') from error
-    if array.dtype != dtype and array.dtype != dtype.newbyteorder():
+    is_own = array.dtype in (dtype, dtype.newbyteorder())
+    if for_emulator and not is_own and array.dtype.kind in "fiub":
+        dtype = np.dtype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
+    elif not is_own:
         found = type(given).__name__ if array.dtype == object else array.dtype.name
         raise Error(f'input "{name}" must be {dtype.name}, but is {found}')
     return np.require(array, dtype, ["C", "A"])

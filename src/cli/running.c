@@ -1,9 +1,12 @@
 /* The commands that build a model and run it: compile, run, bench and check. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "cli/cli.h"
+#include "driver/design.h"
 #include "driver/error.h"
 #include "driver/trial.h"
+#include "targets/fpga/fpga.h"
 #include "trijet/text.h"
 
 /* For sizes that nobody gave. `check` avoids 1, at which wrong strides go unseen. */
@@ -151,6 +154,35 @@ static tj_status locate(cli_call *call, const tj_graph *graph, const tj_trial *t
     return finer.agrees ? disagreement(trial, verdict) : disagreement(&apart, &finer);
 }
 
+static tj_status locate_in_design(cli_call *call, const tj_graph *design)
+{
+    const char *summary = "the emulator differs from the design in the interpreter", *layer;
+    tj_trial traced;
+    tj_put_attr(&call->compiler->arena, &call->compiler->settings, TJ_INT("apart", 1));
+    TJ_TRY(run_once(call, DESIGN_CHECK_SIZE, &traced));
+    TJ_TRY(tj_trial_take_own_types(&traced));
+    TJ_TRY(tj_trial_find_unequal_layer(&traced, design, &layer));
+    return layer ? tj_fail(call->arena, "%s, first in layer \"%s\"", summary, layer)
+                 : tj_fail(call->arena, "%s", summary);
+}
+
+/* Chosen types may let a layer err by more than the tolerance where that does no harm. */
+static tj_status print_distant_layer(cli_call *call, const tj_trial *trial, tj_graph *floats,
+                                     const tj_graph *design, double worst)
+{
+    const char *layer;
+    double distance = fmin(worst, 1) / 2;
+    if (worst <= tj_tolerance_of(floats->module) || tj_is_design(floats))
+        return TJ_OK;
+    floats->module->listener = NULL; /* compiling gave its warnings */
+    TJ_TRY(tj_design_layers(call->compiler, floats));
+    TJ_TRY(tj_trial_find_distant_layer(trial, floats, design, &layer, &distance));
+    if (layer)
+        cli_print("the first layer that is far from its floats is \"%s\", by %.2f%%\n", layer,
+                  100 * distance);
+    return TJ_OK;
+}
+
 static tj_status check_design(cli_call *call, const tj_source *source)
 {
     tj_arena *arena = call->arena;
@@ -158,6 +190,7 @@ static tj_status check_design(cli_call *call, const tj_source *source)
     tj_trial trial;
     tj_design_verdict verdict;
     TJ_TRY(run_once(call, DESIGN_CHECK_SIZE, &trial));
+    TJ_TRY(tj_trial_take_own_types(&trial));
     const tj_stored_file *text = tj_folder_file(&trial.model->folder, TJ_DESIGN);
     TJ_TRY(tj_import(call->compiler, arena, source, &floats, NULL));
     TJ_TRY(tj_parse_graph(tj_module_new(arena), &call->compiler->registry->ops,
@@ -165,18 +198,20 @@ static tj_status check_design(cli_call *call, const tj_source *source)
     TJ_TRY(tj_trial_check_design(&trial, floats, design, &verdict));
     cli_table table = cli_table_new(arena, TJ_NAMES("output", "type", ">from floats", "bits"));
     bool agrees = true;
+    double worst = 0;
     for (int i = 0; i < trial.output_tensors.count; i++) {
         cli_cell(&table, "%s", trial.output_tensors.at[i].name);
         cli_cell(&table, "%s", tj_array_text(arena, &trial.outputs[i]));
         cli_cell(&table, "%.2f%%", 100 * verdict.distances[i]);
         cli_cell(&table, "%s", verdict.unequal[i] ? "DIFFER" : "ok");
         agrees &= !verdict.unequal[i];
+        worst = fmax(worst, verdict.distances[i]);
     }
     cli_print("inputs: %s; %lld samples compared\n", inputs_text(&trial),
               (long long)verdict.samples);
     cli_print_table(&table);
-    return agrees ? TJ_OK
-                  : tj_fail(arena, "the emulator differs from the design in the interpreter");
+    return agrees ? print_distant_layer(call, &trial, floats, design, worst)
+                  : locate_in_design(call, design);
 }
 
 tj_status cli_check(cli_call *call)

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "codegen/manifest.h"
+#include "driver/samples.h"
 #include "ir/fixed.h"
 #include "targets/cpu/cpu.h"
 #include "targets/fpga/emulator/emulator.h"
@@ -121,6 +122,46 @@ const trijet_port *trijet_traces(const trijet_model *model, int *count)
     return model->emulator.traces;
 }
 
+bool tj_emulator_reads(trijet_dtype given, const trijet_port *port)
+{
+    return given == port->dtype
+           || (port->dtype <= TRIJET_BF16 && (given == TRIJET_F32 || given == TRIJET_F64));
+}
+
+/* A fraction is cut off, as Keras and hls4ml do. Nothing may wrap. */
+static tj_status check_whole(tj_arena *arena, const trijet_port *port, const tj_tensor *given)
+{
+    tj_elem own = TJ_ELEM(port->dtype);
+    bool is_signed = own.kind != TJ_BOOL && !tj_is_unsigned(own);
+    double end = own.kind == TJ_BOOL ? 2 : ldexp(1, 8 * tj_elem_size(own) - is_signed);
+    for (int64_t i = 0, count = tj_tensor_count(given); i < count; i++) {
+        double value = tj_tensor_at(given, i);
+        if (!(trunc(value) >= (is_signed ? -end : 0) && value < end))
+            return tj_fail(arena, "input \"%s\" has the value %g, which %s cannot hold", port->name,
+                           value, trijet_dtype_name(port->dtype));
+    }
+    return TJ_OK;
+}
+
+tj_status tj_emulator_inputs(tj_arena *arena, const trijet_model *model, const trijet_array *given,
+                             trijet_array **inputs)
+{
+    *inputs = tj_copy(arena, given, (size_t)model->signature.input_count * sizeof *given);
+    for (int i = 0; i < model->signature.input_count; i++) {
+        const trijet_port *port = &model->signature.inputs[i];
+        trijet_array *input = &(*inputs)[i];
+        if (tj_emulator_reads(input->dtype, port))
+            continue;
+        tj_tensor tensor = tj_view_of(arena, input);
+        bool is_float = tj_is_float(TJ_ELEM(port->dtype));
+        TJ_TRY(is_float ? TJ_OK : check_whole(arena, port, &tensor));
+        input->dtype = is_float ? TRIJET_F64 : port->dtype;
+        TJ_TRY(tj_tensor_convert(arena, &tensor, TJ_ELEM(input->dtype), &tensor));
+        input->data = tensor.blob->data;
+    }
+    return TJ_OK;
+}
+
 static bool holds(tj_elem type, double value)
 {
     int shift = type.width - type.integer, overflows = 0;
@@ -132,10 +173,10 @@ static bool holds(tj_elem type, double value)
 static tj_status check_limit(tj_arena *arena, const char *name, const trijet_array *array,
                              tj_elem type)
 {
-    const tj_tensor tensor = {TJ_ELEM(array->dtype), .blob = &(tj_blob){.data = array->data}};
+    const tj_tensor tensor = tj_view_of(arena, array);
     double low = 0, high = 0;
-    for (size_t i = 0; i < trijet_array_bytes(array) / (size_t)tj_elem_size(tensor.elem); i++) {
-        double value = tj_tensor_at(&tensor, (int64_t)i);
+    for (int64_t i = 0, count = tj_tensor_count(&tensor); i < count; i++) {
+        double value = tj_tensor_at(&tensor, i);
         low = fmin(low, value);
         high = fmax(high, value);
     }

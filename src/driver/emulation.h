@@ -15,6 +15,11 @@ tj_status tj_write_emulator(tj_graph *graph, tj_product_files *product);
 
 /* Of a model that is no emulator it reads nothing. */
 tj_status tj_emulator_read(tj_arena *arena, const json_t *manifest, tj_emulator *emulator);
+/* An emulator takes an array of any type. This gives the arrays that its library reads: copies,
+ * where the type is not the port's, nor float or double for a float port. */
+bool tj_emulator_reads(trijet_dtype given, const trijet_port *port);
+tj_status tj_emulator_inputs(tj_arena *arena, const trijet_model *model, const trijet_array *given,
+                             trijet_array **inputs);
 /* After a run has failed: whether an input is outside its type, and which type would hold it. */
 tj_status tj_check_limits(tj_arena *arena, const trijet_model *model, const trijet_array *inputs);
 

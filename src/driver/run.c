@@ -102,9 +102,7 @@ __attribute__((cold)) static trijet_error *refuse(mismatch m)
 
 static bool suits(const trijet_model *model, trijet_dtype given, const trijet_port *port)
 {
-    return given == port->dtype
-           || (model->emulator.entry && port->dtype <= TRIJET_BF16
-               && (given == TRIJET_F32 || given == TRIJET_F64));
+    return given == port->dtype || (model->emulator.entry && tj_emulator_reads(given, port));
 }
 
 static trijet_error *bind_inputs(const trijet_model *model, const trijet_array *inputs,
@@ -114,7 +112,9 @@ static trijet_error *bind_inputs(const trijet_model *model, const trijet_array *
     for (int i = 0; i < s->input_count; i++) {
         const trijet_port *port = &s->inputs[i];
         const trijet_array *array = &inputs[i];
-        if (!suits(model, array->dtype, port) || array->rank != port->rank)
+        bool converts = model->emulator.entry && (unsigned)array->dtype <= TRIJET_BOOL
+                        && port->dtype <= TRIJET_BOOL;
+        if ((array->dtype != port->dtype && !converts) || array->rank != port->rank)
             return refuse((mismatch){"input", port, array});
         for (int axis = 0; axis < port->rank; axis++) {
             int64_t size = array->dims[axis];
@@ -260,7 +260,9 @@ typedef struct {
 
 typedef struct {
     const trijet_model *model;
-    const trijet_array *inputs;
+    const trijet_array *inputs, *outputs;
+    seat *seat;
+    const extras *extras;
 } feed;
 
 static tj_status check_limits(tj_arena *scratch, void *argument)
@@ -285,6 +287,24 @@ static trijet_error *emulate(const trijet_model *model, const trijet_array *inpu
     return error ? error : error_of(model, code);
 }
 
+static tj_status emulate_copies(tj_arena *scratch, void *argument)
+{
+    const feed *f = argument;
+    trijet_array *inputs;
+    TJ_TRY(tj_emulator_inputs(scratch, f->model, f->inputs, &inputs));
+    for (int i = 0; i < f->model->signature.input_count; i++)
+        f->seat->inputs[i] = inputs[i].data;
+    return tj_status_of(scratch, emulate(f->model, inputs, f->outputs, f->seat, f->extras));
+}
+
+static trijet_error *emulate_any(feed f)
+{
+    for (int i = 0; i < f.model->signature.input_count; i++)
+        if (!tj_emulator_reads(f.inputs[i].dtype, &f.model->signature.inputs[i]))
+            return tj_enter(NULL, emulate_copies, &f);
+    return emulate(f.model, f.inputs, f.outputs, f.seat, f.extras);
+}
+
 static trijet_error *launch(const trijet_model *model, const trijet_array *inputs,
                             const trijet_array *outputs, seat *s, const extras *x)
 {
@@ -303,7 +323,7 @@ static trijet_error *launch(const trijet_model *model, const trijet_array *input
         entry->observe(s->workspace, x->observer, x->context);
     trijet_error *error =
         model->emulator.entry
-            ? emulate(model, inputs, outputs, s, x)
+            ? emulate_any((feed){model, inputs, outputs, s, x})
             : error_of(model, entry->run(s->workspace, s->sizes, s->inputs, s->outputs));
     if (x->observer)
         entry->observe(s->workspace, NULL, NULL);

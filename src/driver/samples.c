@@ -58,6 +58,14 @@ static tj_status copy_columns(tj_arena *arena, const tj_tensor *from, int64_t fi
     return TJ_OK;
 }
 
+tj_tensor tj_view_of(tj_arena *arena, const trijet_array *array)
+{
+    tj_tensor tensor = {TJ_ELEM(array->dtype), array->rank, .blob = TJ_NEW(arena, tj_blob, 1)};
+    memcpy(tensor.dims, array->dims, sizeof tensor.dims);
+    *tensor.blob = (tj_blob){1, trijet_array_bytes(array), array->data};
+    return tensor;
+}
+
 tj_status tj_tensor_convert(tj_arena *arena, const tj_tensor *from, tj_elem elem, tj_tensor *to)
 {
     tj_tensor source = *from;

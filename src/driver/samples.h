@@ -4,6 +4,7 @@
 
 #include "driver/numpy.h"
 #include "trijet/graph.h"
+#include "trijet/trijet.h"
 
 /* NumPy's files, or text with a sample on each line, which gives one array with no name. */
 tj_status tj_samples_read(tj_arena *arena, const char *path, tj_named_tensors *arrays);
@@ -18,6 +19,8 @@ tj_status tj_samples_arrange(tj_arena *arena, const tj_named_tensors *arrays,
                              const tj_named_tensors *ports, tj_tensor **samples);
 /* A sample to a line, with the tensors side by side. */
 const char *tj_samples_text(tj_arena *arena, const tj_tensor *samples, int count);
+/* A tensor that borrows the array's memory. */
+tj_tensor tj_view_of(tj_arena *arena, const trijet_array *array);
 /* A copy in another type. */
 tj_status tj_tensor_convert(tj_arena *arena, const tj_tensor *from, tj_elem elem, tj_tensor *to);
 

@@ -1,6 +1,7 @@
 /* Running the written project itself, in place of the emulator. */
 #include <string.h>
 
+#include "driver/emulation.h"
 #include "driver/error.h"
 #include "driver/project.h"
 #include "driver/samples.h"
@@ -11,19 +12,11 @@ typedef struct {
     const trijet_array *inputs, *outputs;
 } request;
 
-static tj_tensor view(tj_arena *arena, const trijet_array *array)
-{
-    tj_tensor tensor = {TJ_ELEM(array->dtype), array->rank, .blob = TJ_NEW(arena, tj_blob, 1)};
-    memcpy(tensor.dims, array->dims, sizeof tensor.dims);
-    *tensor.blob = (tj_blob){1, trijet_array_bytes(array), array->data};
-    return tensor;
-}
-
 static tj_status as_doubles(tj_arena *arena, const trijet_array *arrays, int count,
                             tj_tensor *tensors, double **numbers)
 {
     for (int i = 0; i < count; i++) {
-        tj_tensor given = view(arena, &arrays[i]);
+        tj_tensor given = tj_view_of(arena, &arrays[i]);
         TJ_TRY(tj_tensor_convert(arena, &given, TJ_ELEM(TJ_F64), &tensors[i]));
         numbers[i] = tensors[i].blob->data;
     }
@@ -59,7 +52,9 @@ static tj_status simulate(tj_arena *scratch, void *argument)
     int inputs = model->signature.input_count, outputs = model->signature.output_count;
     tj_tensor *tensors = TJ_NEW(scratch, tj_tensor, inputs + outputs);
     double **numbers = TJ_NEW(scratch, double *, inputs + outputs);
-    TJ_TRY(as_doubles(scratch, r->inputs, inputs, tensors, numbers));
+    trijet_array *read;
+    TJ_TRY(tj_emulator_inputs(scratch, model, r->inputs, &read));
+    TJ_TRY(as_doubles(scratch, read, inputs, tensors, numbers));
     TJ_TRY(as_doubles(scratch, r->outputs, outputs, tensors + inputs, numbers + inputs));
     for (int i = inputs; i < inputs + outputs; i++)
         memset(numbers[i], 0, tensors[i].blob->size);

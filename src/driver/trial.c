@@ -52,7 +52,9 @@ static tj_status split_table(const tj_trial *t, tj_named_tensors *given)
     tj_named_tensors ports = {0};
     tj_tensor *samples;
     for (const trijet_port *p = s->inputs; p < s->inputs + s->input_count; p++) {
-        tj_named_tensor port = {p->name, {TJ_ELEM(p->dtype), p->rank, {1}}};
+        /* An emulator reads doubles, as its test bench does. */
+        tj_elem elem = TJ_ELEM(t->model->emulator.entry ? TRIJET_F64 : p->dtype);
+        tj_named_tensor port = {p->name, {elem, p->rank, {1}}};
         bool fits = p->rank > 0;
         for (int axis = 1; axis < p->rank; axis++)
             fits &= (port.tensor.dims[axis] = p->dims[axis]) > 0;

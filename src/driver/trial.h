@@ -55,7 +55,16 @@ typedef struct {
     double *distances; /* by output: the largest error, as a fraction of the float model's spread */
 } tj_design_verdict;
 
+/* The interpreter takes the model's own types, so the trial is run again on its inputs in those. */
+tj_status tj_trial_take_own_types(tj_trial *trial);
 tj_status tj_trial_check_design(const tj_trial *trial, const tj_graph *floats,
                                 const tj_graph *design, tj_design_verdict *verdict);
+/* These give null if there is none. The first needs a model that was built with the setting
+ * "apart", which traces every layer. The second takes the design's float layers, and the distance
+ * that a layer must exceed, which becomes its own. */
+tj_status tj_trial_find_unequal_layer(const tj_trial *trial, const tj_graph *design,
+                                      const char **layer);
+tj_status tj_trial_find_distant_layer(const tj_trial *trial, const tj_graph *layers,
+                                      const tj_graph *design, const char **layer, double *distance);
 
 #endif

@@ -6,8 +6,10 @@ import pickle
 import tarfile
 
 import numpy as np
+import onnx
 import pytest
-from small_models import X, network, weights_of
+from onnx.helper import make_node
+from small_models import X, model_of, network, weights_of
 
 import trijet
 
@@ -145,6 +147,51 @@ def test_config_then_convert(cli, net, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), reference(X), atol=0.02)
     assert "vitis-run" in cli("build", "-p", project, "-s", status=1, PATH="/nowhere").stderr
     assert "no reports" in cli("report", "-p", project, status=1).stderr
+
+
+def test_inputs_may_come_in_any_type(model):
+    table = np.float32([[0.5], [1.5], [2.5]])
+    nodes = [make_node("Gather", ["table", "x"], ["y"], "e")]
+    lookup = model_of(nodes, {"x": ("int32", ["n"])}, {"y": ("float32", None)}, {"table": table})
+    built = trijet.compile(lookup, "hls")
+    for dtype in ("int32", "int64", "uint8", "float16", "float32", "float64", ">f8"):
+        assert built(np.array([2, 0, 1], dtype)).ravel().tolist() == [2.5, 0.5, 1.5]
+    assert built([1.9]).tolist() == [[1.5]]
+    for value in (np.nan, 2.0**32 + 1):
+        with pytest.raises(trijet.Error, match='"x" has the value .*, which int32 cannot hold'):
+            built(np.float64([value]))
+    whole = np.arange(8).reshape(2, 4)
+    np.testing.assert_array_equal(model(whole), model(np.float64(whole)))
+
+
+def test_check_names_the_first_layer_that_is_far_from_its_floats(cli, net, tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps(NARROW))
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(50, 4)) * 3)
+    done = cli("check", net, "--target", "hls", "--config", "c.json", "-i", "x.npy")
+    assert 'far from its floats is "first"' in done.stdout
+
+
+def test_check_names_the_first_layer_whose_bits_differ(cli, tmp_path):
+    nodes = [make_node("Add", ["x", "x"], ["a"], "twice"), make_node("Relu", ["a"], ["b"], "relu")]
+    nodes.append(make_node("Add", ["b", "x"], ["y"], "skip"))
+    ports = [{name: ("float32", ["n", 4])} for name in "xy"]
+    onnx.save(model_of(nodes, *ports), tmp_path / "m.onnx")
+    faulty = tmp_path / "faulty-cc"
+    faulty.write_text(
+        "#!/bin/sh\n"
+        "for file; do case $file in *.c) for header in $(dirname $file)/*typed.h; do\n"
+        "sed -i 's/RT_MAX: return a > b/RT_MAX: return a < b/' $header; done; esac; done\n"
+        'exec cc "$@"\n'
+    )
+    faulty.chmod(0o755)
+    done = cli("check", "m.onnx", "--target", "hls", CC=faulty, status=1)
+    assert "DIFFER" in done.stdout and 'first in layer "relu"' in done.stderr
+
+
+def test_check_does_not_mistake_doubles_near_a_tie_for_a_difference(cli, net, tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps(NARROW))
+    np.save(tmp_path / "x.npy", np.full((1, 4), 0.25 - 1e-12))
+    cli("check", net, "--target", "hls", "--config", "c.json", "-i", "x.npy")
 
 
 def test_the_general_commands(cli, net):

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "targets/fpga/fpga.h"
 
 static const double DEFAULT_TOLERANCE = 0.01;
 #define BLANKET_ROLES \
@@ -32,10 +33,15 @@ static bool says(const json_t *object, const char *key, const char *word)
     return text && tj_same_key(text, word);
 }
 
+double tj_tolerance_of(const tj_module *module)
+{
+    const tj_attr *tolerance = tj_setting(module, "tolerance");
+    return tolerance ? tolerance->f : DEFAULT_TOLERANCE;
+}
+
 tj_status tj_config_read(const tj_module *module, tj_config *config)
 {
     const tj_attr *text = tj_setting(module, "config");
-    const tj_attr *tolerance = tj_setting(module, "tolerance");
     json_t *all = tj_json_keep(module->arena, json_loads(text ? text->text : "{}", 0, NULL));
     json_t *hls = tj_member(all, "HLSConfig");
     if (!json_is_object(all) || (hls && !json_is_object(hls)))
@@ -47,8 +53,8 @@ tj_status tj_config_read(const tj_module *module, tj_config *config)
         .by_name = tj_member(hls, "LayerName"),
         .as_hls4ml = says(tj_member(hls, "Model"), "Arithmetic", "hls4ml"),
         .is_stream = says(all, "IOType", "io_stream"),
-        .tolerance = tolerance ? tolerance->f : DEFAULT_TOLERANCE,
-        .has_tolerance = tolerance != NULL,
+        .tolerance = tj_tolerance_of(module),
+        .has_tolerance = tj_setting(module, "tolerance") != NULL,
     };
     if (tj_setting(module, "bit_exact")) { /* hls4ml then puts lossless types in place of all */
         config->as_hls4ml = false;

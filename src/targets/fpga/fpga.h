@@ -13,6 +13,9 @@
  * configuration speaks of, and "fpga:fixed", which goes on to the graph of fixed_graph.h. */
 tj_status tj_fpga_register(tj_registry *registry);
 
+/* The setting, or its default. */
+double tj_tolerance_of(const tj_module *module);
+
 /* Both lists are in the order of the graph, and the arena releases them.
  *
  * Of an imported graph: {"name", "class", "types": {role: "auto" or a quantizer's type},

@@ -85,8 +85,7 @@ def as_feeds(model: Model, x: Any) -> dict[str, Any]:
         if array.dtype.kind not in "fiub" or array.size % math.prod(map(int, shape)):
             found = f"{array.dtype.name}{list(array.shape)}"
             raise Error(f'"{port.name}" takes samples of the shape {list(shape)}, not {found}')
-        stays = port.dtype == np.float32 and array.dtype == np.float32
-        dtype = np.float64 if port.dtype == np.float32 and not stays else port.dtype
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
         feeds[port.name] = array.astype(dtype, copy=False).reshape(-1, *map(int, shape))
     return feeds
 

@@ -144,7 +144,9 @@ static tj_status lower_graph(tj_walk *w, const tj_graph *graph, tj_operand *cons
         TJ_TRY(tj_walk_node(w, node, operands, results));
         for (int i = 0; i < node->output_count; i++)
             values[node->out[i].id] = &results[i];
-        if (graph == w->graph && !w->drafting.is_for_this_process && note_of(node, "trace", 0))
+        bool is_traced = note_of(node, "trace", 0)
+                         || (tj_note(node, "trace") && tj_setting(graph->module, "apart"));
+        if (graph == w->graph && !w->drafting.is_for_this_process && is_traced)
             trace(w, node, results);
     }
     for (int i = 0; i < graph->output->input_count; i++)
