@@ -80,7 +80,8 @@ class Design:
         weights = self.constant((*window, x[2][-1] // groups, filters), 4)
         body = (
             f"%r = fixed_conv %a, {weights}, {self.constant(filters)} {{{attrs}, "
-            f"groups = {groups}, accum = {self.accumulator()}, !reuse = {reuse}, !parallel = {parallel}}}"
+            f"groups = {groups}, accum = {self.accumulator()}, "
+            f"!reuse = {reuse}, !parallel = {parallel}}}"
         )
         return self.layer([x], body, (1, *sizes, filters))
 
