@@ -100,6 +100,12 @@ class Design:
         body = f"%r = read %a {{shape = {list(shape)}, index = [{', '.join(index)}], padded = 1}}"
         return self.layer([x], body, shape)
 
+    def upsample(self, x):
+        shape = (1, *(2 * size for size in x[2][1:-1]), x[2][-1])
+        index = ["0", *(f"${i} / 2" for i in range(1, len(shape) - 1)), f"${len(shape) - 1}"]
+        body = f"%r = read %a {{shape = {list(shape)}, index = [{', '.join(index)}]}}"
+        return self.layer([x], body, shape)
+
     def global_pool(self, x):
         axes = list(range(1, len(x[2]) - 1))
         body = f'%r = reduce %a {{fn = "{self.pick("add", "max", "min")}", axes = {axes}}}'

@@ -107,6 +107,14 @@ def test_the_test_bench_can_fail(tmp_path):
     assert icarus(project, model, manifest, 8)().startswith("FAIL")
 
 
+def test_upsampling_holds_a_row_and_not_the_image(tmp_path):
+    d = Design(0)
+    text = d.text(d.upsample(d.input((1, 30, 3, 1))))
+    model, manifest = write(tmp_path, text, IOType="io_stream")
+    assert manifest["estimates"]["flip_flops"] < 30 * 3 * 6 / 2
+    assert icarus(tmp_path / "project", model, manifest, 8)("+stalls=20").startswith("PASS")
+
+
 def test_simulate_runs_the_verilog(tmp_path):
     model, manifest = write(tmp_path, convolutional(1, (1, 3)), name="net", IOType="io_stream")
     feeds = samples_for(model, manifest, 1000)

@@ -153,21 +153,24 @@ static int64_t common_divisor(int64_t a, int64_t b)
     return b ? common_divisor(b, a % b) : a;
 }
 
-/* As many as the operands have, or else one for each of their rows, or else one. */
-static int64_t choose_beats(const atom *a)
+/* As many as the operands have; or else as the first has places in its leading axes, such as
+ * pixels or rows of pixels; or else one. */
+static int64_t choose_beats(const atom *a, int64_t *finest)
 {
-    int64_t beats = 0, rows = 0;
-    for (int k = 0; k < a->node->input_count; k++) {
-        const tj_value *x = a->node->in[k];
-        if (!a->in[k]->section)
-            continue;
-        beats = common_divisor(beats, a->in[k]->beats);
-        rows = common_divisor(rows, tj_elements(x) / tj_max(1, tj_dim(x, -1)->number));
+    const tj_value *x = NULL;
+    int64_t beats = 0;
+    for (int k = a->node->input_count - 1; k >= 0; k--) {
+        x = a->in[k]->section ? a->node->in[k] : x;
+        beats = a->in[k]->section ? common_divisor(beats, a->in[k]->beats) : beats;
     }
-    if (beats > 1 && works_by_beat(a, beats))
-        return beats;
-    rows = common_divisor(beats, rows);
-    return rows > 1 && rows < beats && works_by_beat(a, rows) ? rows : 1;
+    *finest = beats;
+    for (int64_t axis = 1, places = x ? tj_elements(x) : 0, tried = 0; beats > 1; axis++) {
+        if (beats != tried && works_by_beat(a, tried = beats))
+            return beats;
+        places /= tj_max(1, tj_dim(x, (int)-axis)->number);
+        beats = places ? common_divisor(beats, places) : 1;
+    }
+    return 1;
 }
 
 static void settle(const atom *a, int operand, tj_wire_form form)
@@ -417,7 +420,11 @@ tj_status tj_build_atom(tj_circuit *d, const tj_node *node, tj_lanes **in, tj_la
 {
     atom a = {d, node, in};
     bool is_total = accumulates(&a);
-    int64_t beats = is_total ? in[0]->beats : choose_beats(&a);
+    int64_t finest = 0, beats = is_total ? in[0]->beats : choose_beats(&a, &finest);
+    for (int k = -1; k < node->input_count; k++)
+        if ((k < 0 ? node->input_count : in[k]->section != NULL)
+            && tj_elements(k < 0 ? node->out : node->in[k]) / beats > TJ_MOST_AT_ONCE)
+            return tj_too_large(d);
     for (int k = 0; k < node->input_count; k++)
         in[k] = tj_regroup(d, in[k], tj_elements(node->in[k]) / beats);
     tj_section *section = tj_join_lanes(d, in, node->input_count);
@@ -433,5 +440,7 @@ tj_status tj_build_atom(tj_circuit *d, const tj_node *node, tj_lanes **in, tj_la
     if (is_total)
         *out = tj_accumulate_beats(
             d, *out, tj_fn_of(node) == TJ_ADD ? TJ_BLOCK_SUM : TJ_BLOCK_MAXIMUM, beats);
+    else if (d->is_stream && beats > 1 && beats < finest && node->op == &tj_op_read)
+        *out = tj_regroup(d, *out, tj_dim(node->out, -1)->number); /* rows go on as pixels */
     return TJ_OK;
 }

@@ -72,7 +72,7 @@ typedef struct {
     tj_builder scratch;
     const char *layer;
     int families, loops;
-    int64_t products;
+    int64_t products, work; /* multiplications at once, and for a sample */
 } tj_circuit;
 
 /* A tensor in hardware. It comes as `beats` equal parts of its row-major elements. */
@@ -89,6 +89,9 @@ static inline int64_t tj_elements(const tj_value *value)
 }
 
 /* lower.c */
+
+enum { TJ_MOST_AT_ONCE = 1 << 21 }; /* elements of a beat, or products; no device holds more */
+tj_status tj_too_large(const tj_circuit *d);
 
 /* Fills in the blocks and ports of a design, from a fixed-point graph. */
 tj_status tj_build_circuit(tj_circuit *d);

@@ -4,6 +4,14 @@
 #include "targets/fpga/fixed_graph.h"
 #include "targets/fpga/verilog/circuit.h"
 
+tj_status tj_too_large(const tj_circuit *d)
+{
+    return tj_fail(
+        d->arena,
+        "the design would work on more than %d numbers at once; use %sa larger ReuseFactor",
+        TJ_MOST_AT_ONCE, d->is_stream ? "" : "io_stream, or ");
+}
+
 tj_wide tj_fill_of(const tj_node *node)
 {
     tj_cell fill = {.f = tj_attr_float(node, "fill")};

@@ -6,8 +6,6 @@
 #include "targets/fpga/fixed_graph.h"
 #include "targets/fpga/verilog/circuit.h"
 
-enum { MOST_PRODUCTS = 1 << 21 }; /* at once; no device holds more */
-
 typedef struct {
     tj_circuit *d;
     const tj_node *node;
@@ -226,11 +224,9 @@ tj_status tj_build_product(tj_circuit *d, const tj_node *node, tj_lanes **in, tj
     x = in_whole_rows(&p, x);
     choose_passes(&p, x);
     int64_t rows = x->count / (p.terms * p.groups);
-    if ((d->products += rows * p.lanes * p.slots) > MOST_PRODUCTS)
-        return tj_fail(d->arena,
-                       "the design would do more than %d multiplications at once; use "
-                       "io_stream, or a larger ReuseFactor",
-                       MOST_PRODUCTS);
+    d->work += x->beats * rows * p.terms * p.columns;
+    if ((d->products += rows * p.lanes * p.slots) > TJ_MOST_AT_ONCE)
+        return tj_too_large(d);
     if (p.column_passes * p.term_passes > 1)
         x = tj_repeat_beats(d, x, p.column_passes * p.term_passes, &p.pass);
     p.n = x->section->netlist;

@@ -6,6 +6,8 @@
 #include "targets/fpga/fixed_graph.h"
 #include "targets/fpga/verilog/text.h"
 
+enum { MOST_WORK = 1 << 26 }; /* multiplications for the interpreter, past one sample */
+
 typedef struct {
     const tj_circuit *d;
     tj_text *inputs, *outputs;
@@ -62,7 +64,10 @@ static tj_status add_samples(tj_verilog_writer *w)
     tj_tensor *tensors = TJ_NEW(w->arena, tj_tensor, count);
     for (int i = 0; i < count; i++)
         texts[i].arena = w->arena;
-    for (int sample = 0; sample < TJ_TIMED_SAMPLES; sample++) {
+    int distinct = TJ_TIMED_SAMPLES;
+    while (distinct > 1 && distinct * d->work > MOST_WORK)
+        distinct /= 2;
+    for (int sample = TJ_TIMED_SAMPLES - distinct; sample < TJ_TIMED_SAMPLES; sample++) {
         for (int i = 0; i < inputs; i++)
             TJ_TRY(make_sample(w->arena, &d->inputs.at[i], sample, &tensors[i]));
         TJ_TRY(tj_interpret(d->graph, tensors, tensors + inputs,
@@ -70,6 +75,9 @@ static tj_status add_samples(tj_verilog_writer *w)
         for (int i = inputs; i < count; i++)
             tj_blob_drop(tensors[i].blob);
     }
+    for (; distinct < TJ_TIMED_SAMPLES; distinct *= 2)
+        for (int i = 0; i < count; i++)
+            tj_append(&texts[i], texts[i].chars, texts[i].length);
     for (int i = 0; i < count; i++)
         tj_add_text_file(w->arena, w->files,
                          i < inputs ? tj_format(w->arena, "tb/in%d.hex", i)
