@@ -47,8 +47,9 @@ gpu-carry:
 		$(MAKE) all && cmake/carry.sh; else cp "$(CARRIED)/_core.abi3.so" python/trijet; fi
 
 gpu-test: gpu-carry
-	$(ON_GPU) TRIJET_TEST_FILTER='gpu*' "$(CARRIED)/test_jet_kernels" "$(CARRIED)/libexample_plugin.so"
-	$(ON_GPU) TRIJET_TEST_SEEDS=4 $(PYTHON) -m pytest -q tests/python/test_cuda_*.py
+	$(ON_GPU) TRIJET_TEST_SEEDS=4 $(PYTHON) -m pytest -q tests/python/test_cuda_*.py; status=$$?; \
+		$(ON_GPU) TRIJET_TEST_FILTER='gpu*' "$(CARRIED)/test_jet_kernels" \
+		"$(CARRIED)/libexample_plugin.so" && exit $$status
 
 gpu-bench: gpu-carry
 	$(ON_GPU) $(PYTHON) bench/gpu.py "$${OUT:-build/gpu-bench}" $(if $(PART),--part $(PART)) \

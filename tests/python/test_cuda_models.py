@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import test_cpu_control as control
-from gpu_support import TARGET, assert_close, check, generators, parts, picker, reference
+from gpu_support import ON_CARD, TARGET, assert_close, check, generators, parts, picker, reference
 from test_cpu_kernels import Graph, small_cnn
 
 import trijet
@@ -231,7 +231,9 @@ def test_control_flow(tmp_path, text, x, wanted):
         assert [y.tolist() for y in model.run({"x": np.array(x, np.float32)})] == wanted
 
 
-@pytest.mark.parametrize(("gpu", "precision"), [("sm_80", None), ("sm_90a", "bf16")])
+@pytest.mark.parametrize(
+    ("gpu", "precision"), [(None if ON_CARD else "sm_80", None), (None, "bf16")]
+)
 def test_fission_puts_cublaslt_in_each_product(gpu, precision):
     g = Graph(open_sizes=True)
     x = g.op("Relu", conv(g, g.input(g.normal(2, 8, 6, 6), 0), 8, 16, 3))

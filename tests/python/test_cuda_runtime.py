@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from conftest import COMMAND, ROOT
-from gpu_support import ON_CARD, TARGET, assert_close, picker, reference
+from gpu_support import ON_CARD, TARGET, assert_close, card, picker, reference
 from test_cpu_kernels import Graph
 
 import trijet
@@ -53,14 +53,14 @@ def built(g, folder, gpu, **options):
     if ON_CARD:
         return environment
     simulated, mock = folder / "cuda-sim" / "libmodel.so", folder / "libcuda.so.1"
-    card = [
+    version = [
         f"-DRT_SIM_MAJOR={gpu[3]}",
         "-DRT_SIM_MINOR=0",
         "-D_GNU_SOURCE",
         f"-I{ROOT}/runtime/cpu",
     ]
     source = [SOURCES / "mock_driver.c", simulated]
-    subprocess.run(["cc", "-shared", "-fPIC", *card, *INCLUDES, *source, "-o", mock], check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", *version, *INCLUDES, *source, "-o", mock], check=True)
     (folder / "libcublasLt.so.13").symlink_to(mock)
     paths = os.pathsep.join([str(folder), *LIBRARY_PATH])
     return environment | {"LD_LIBRARY_PATH": paths, "MOCK_KERNELS": str(simulated)}
@@ -68,6 +68,8 @@ def built(g, folder, gpu, **options):
 
 @pytest.fixture(scope="module")
 def hopper(tmp_path_factory):
+    if ON_CARD and card() != "sm_90a":
+        pytest.skip("is for another GPU")
     folder = tmp_path_factory.mktemp("hopper")
     return folder, built(embedding(), folder, "sm_90a", precision="fp16")
 
