@@ -138,6 +138,24 @@ def test_small_layers_run_in_one_block_for_each_sample():
     assert kernel["generator"] == "resident" and kernel["blocks"] > 1 and len(kernel["parts"]) > 2
 
 
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_attention_and_products_of_any_length(tmp_path, precision):
+    """Causal, over several tiles of keys, with shared heads; and with nothing to sum."""
+    (tmp_path / "model.tj").write_text(
+        '%q = input "q" : f32[4,n,24]\n%k = input "k" : f32[2,m,24]\n'
+        "%y = sdpa %q, %k, %k {causal = 1, scale = 0.2}\n"
+        "%t = transpose %k {order = [0, 2, 1]}\n%z = matmul %t, %k\noutput %y, %z\n"
+    )
+    model = trijet.compile(tmp_path / "model.tj", TARGET, precision=precision)
+    g = Graph()
+    for queries, keys in ((150, 150), (1, 70), (70, 3), (5, 0), (0, 5)):
+        q, k = g.normal(4, queries, 24), g.normal(2, keys, 24)
+        shared = k.repeat(2, 0)
+        weights = np.exp(0.2 * q @ shared.mT) * np.tri(queries, keys, dtype=np.float32)
+        wanted = [weights / weights.sum(-1, keepdims=True) @ shared, k.mT @ k]
+        assert_close(model(q, k), wanted, precision)
+
+
 def test_one_model_serves_many_sizes():
     g = Graph(open_sizes=True)
     small_cnn(g, 9)

@@ -15,6 +15,7 @@ typedef struct {
     tj_expr rows, width; /* of the result */
     TJ_VEC(tj_contraction) layers;
     bool is_valid;
+    tj_table reached; /* norms after skip connections lead to one another by many paths */
     double weight_bytes, operations;
     int live; /* columns in registers at once, roughly */
 } chain;
@@ -70,8 +71,13 @@ static bool check_element(void *context, const tj_value *value, const tj_dims *i
 
 static void check_reach(chain *c, const tj_value *value, tj_dims index, tj_expr row, tj_expr column)
 {
-    if (c->is_valid)
-        tj_walk_elements(value, &index, check_element, &(pass){c, row, column});
+    tj_expr position = tj_flatten(value->exprs, tj_shape(value), &index);
+    const void *key[] = {value, position, column};
+    void **is_reached = tj_table_slot(c->k->arena, &c->reached, key, sizeof key);
+    if (*is_reached || !c->is_valid)
+        return;
+    *is_reached = c;
+    tj_walk_elements(value, &index, check_element, &(pass){c, row, column});
 }
 
 static void add_layer(chain *c, const tj_node *node)

@@ -12,6 +12,9 @@
 
 enum { MOST_PARTS = 40, MOST_SAMPLE_COUNTS = 5, SHARED_VALUES = 48 * 1024 };
 
+/* Compilers' time grows faster than a kernel's length, and so do the misses in fetching it. */
+enum { MOST_VALUES = 320 };
+
 /* All of it as one sample; each entry of the batch; or enough of them to fill a tile. */
 static tj_dims sample_counts(const tj_graph *graph)
 {
@@ -61,7 +64,10 @@ tj_stretches tj_plan_stretches(const tj_nodes *calls)
         for (int s = 0; s < counts.count; s++) {
             parts[s][i] = part_choice(calls->at[i], counts.at[s]);
             double own = TJ_LAUNCH_CYCLES + TJ_MEMORY_CYCLES + parts[s][i].config.cycles;
+            int values = calls->at[i]->regions[0]->value_count;
             for (int end = i + 2; end <= calls->count && end - i <= MOST_PARTS; end++) {
+                if ((values += calls->at[end - 1]->regions[0]->value_count) > MOST_VALUES)
+                    break;
                 own += parts[s][end - 1].config.cycles;
                 if (own + cycles[end] < cycles[i]) {
                     cycles[i] = own + cycles[end];
