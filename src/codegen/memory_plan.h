@@ -13,6 +13,7 @@ typedef struct {
      * highest end of those beneath it. */
     int64_t offset, size;
     TJ_VEC(int) beneath;
+    bool has_slot;
 } tj_buffer;
 
 typedef struct {
