@@ -116,6 +116,17 @@ static tj_status compile_and_link(tj_arena *arena, const tj_strings *compiler,
     return TJ_OK;
 }
 
+/* Which types the C library has, such as pthread_t, differs by system, so the compiler is the
+ * judge. It quotes the header's `struct NAME_opaque` only to complain of the typedef. */
+static tj_status explain_clash(tj_arena *arena, const char *library, tj_status failure)
+{
+    const char *name = tj_copy(arena, library + strlen("lib"), strlen(library) - strlen("lib.so"));
+    if (!failure || !strstr(failure->message, tj_format(arena, "%s_opaque", name)))
+        return TJ_OK;
+    return tj_fail(arena, "the name \"%s\" is taken: the C library has a type %s_t; choose another",
+                   name, name);
+}
+
 tj_status tj_cc_build(tj_arena *arena, const tj_product_files *product, const char *folder,
                       const tj_progress *progress)
 {
@@ -124,6 +135,7 @@ tj_status tj_cc_build(tj_arena *arena, const tj_product_files *product, const ch
     for (int i = 0; i < product->files.count; i++)
         TJ_TRY(tj_write_pieces(arena, &product->files.at[i], folder));
     tj_status status = compile_and_link(arena, &compiler, product, folder, progress);
+    TJ_TRY(explain_clash(arena, product->library, status));
     return product->compiler_advice
                ? tj_wrap(status, "the C compiler failed (%s)", product->compiler_advice)
                : tj_wrap(status, "the C compiler failed");

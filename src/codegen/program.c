@@ -8,6 +8,7 @@
 #include "base/template.h"
 #include "codegen/c_text.h"
 #include "codegen/late.h"
+#include "codegen/size_limits.h"
 #include "ir/binding.h"
 #include "ir/view.h"
 
@@ -383,13 +384,13 @@ tj_status tj_write_program(const tj_graph *graph, const tj_dialect *dialect, tj_
     p->outputs = out;
     tj_text checks = {.arena = p->arena};
     write_checks(p, graph, check_positions(p, graph), 0, &checks);
-    p->checks = tj_string(&checks);
     const char *last_stretch;
     TJ_TRY(write_graph(p, graph, in, out, &last_stretch));
     TJ_PUSH(p->arena, p->steps, last_stretch);
     for (int i = 0; i < graph->output->input_count; i++)
         use(p, out[i]);
     snprintf(header, WEIGHTS_HEADER, "trijet weights %016" PRIx64, p->weights_hash);
+    p->checks = tj_format(p->arena, "%s%s", tj_size_limits(p), tj_string(&checks));
     tj_plan_memory(p->arena, &p->memory);
     return TJ_OK;
 }

@@ -1,0 +1,125 @@
+"""What docs/limits.md promises of a run."""
+
+import resource
+import subprocess
+from pathlib import Path
+
+import bad_files
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from small_models import model_of, network
+
+import trijet
+
+ROOT = Path(__file__).parents[2]
+LARGEST = 2**31 - 1
+
+
+def compile_text(tmp_path, text):
+    (tmp_path / "m.tj").write_text(text)
+    return trijet.compile(tmp_path / "m.tj")
+
+
+def empty(*sizes):
+    """Each size comes from an input of its own, which holds no data."""
+    return [np.empty((size, 0), np.float32) for size in sizes]
+
+
+INPUTS = '%a = input "a" : f32[a,0]  %b = input "b" : f32[b,0]  %c = input "c" : f32[c,0]'
+PRODUCTS = {
+    "an output": "%y = index {shape = [a * b * c], values = [$0]}",
+    "under a quotient": "%y = index {shape = [a * b * c % 5 + 1], values = [$0]}",
+    "never stored": "%0 = index {shape = [a * b * c], values = [$0]}"
+    '%y = reduce %0 {fn = "max", axes = [0]}',
+    "in the workspace": "%0 = index {shape = [a, b, c], values = [$0]}  %1 = cast %0 {to = f32}"
+    "%2 = softmax %1 {axis = 0}  %3 = softmax %2 {axis = 1}"
+    '%y = reduce %3 {fn = "max", axes = [0, 1, 2]}',
+}
+
+
+@pytest.mark.parametrize("place", PRODUCTS)
+def test_a_product_of_sizes_never_wraps(tmp_path, place):
+    model = compile_text(tmp_path, f"{INPUTS} {PRODUCTS[place]} output %y")
+    small = model(*empty(2, 3, 4))
+    for sizes in ((2**22, 2**21, 2**21), (LARGEST,) * 3):  # the first makes 2^64, which wraps to 0
+        with pytest.raises(trijet.Error, match="too large"):
+            model(*empty(*sizes))
+    np.testing.assert_array_equal(model(*empty(2, 3, 4)), small)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint64"])
+def test_no_integer_division_traps(dtype):
+    port, least = (dtype, [3]), np.iinfo(dtype).min
+    nodes = [make_node("Div", ["a", "b"], ["q"]), make_node("Mod", ["a", "b"], ["r"])]
+    nodes += [make_node("Mod", ["a", "b"], ["f"], fmod=1)]
+    model = trijet.compile(model_of(nodes, dict.fromkeys("ab", port), dict.fromkeys("qrf", port)))
+    results = model(np.array([7, least, 7], dtype), np.array([0, -1, 2]).astype(dtype))
+    assert [result.tolist() for result in results] == [[0, least, 3], [0, 0, 1], [0, 0, 1]]
+
+
+INDEXED = {
+    "Gather": ([2], ["x", "i"], {}),
+    "GatherElements": ([2, 3], ["x", "i"], {}),
+    "GatherND": ([2, 2], ["x", "i"], {}),
+    "ScatterElements": ([4, 3], ["x", "i", "x"], {"reduction": "add"}),
+    "ScatterND": ([4, 1], ["x", "i", "x"], {}),
+}
+
+
+@pytest.mark.parametrize("op", INDEXED)
+def test_an_index_out_of_range_is_an_error(op):
+    shape, operands, attributes = INDEXED[op]
+    ports = {"x": ("float32", ["n", 3]), "i": ("int64", shape)}, {"y": ("float32", None)}
+    model = trijet.compile(model_of([make_node(op, operands, ["y"], "pick", **attributes)], *ports))
+    x, indices = np.ones((4, 3), np.float32), np.zeros(shape, np.int64)
+    right = model(x, indices)
+    for wrong in (4, -5, 2**32, 2**62, 2**63 - 1, -(2**63)):
+        indices.flat[-1] = wrong
+        with pytest.raises(trijet.Error, match='"pick": an index is out of range'):
+            model(x, indices)
+    np.testing.assert_array_equal(model(x, indices * 0), right)
+
+
+@pytest.mark.parametrize("name", ["pthread", "size"])
+def test_a_name_of_the_c_library_is_refused(name):
+    with pytest.raises(
+        trijet.Error, match=f'^the name "{name}" is taken.* {name}_t; choose another$'
+    ):
+        trijet.compile(network(), name=name)
+
+
+def test_bad_files_cost_little(command, tmp_path):
+    def restrict():
+        resource.setrlimit(resource.RLIMIT_CPU, (2, 2))
+        resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+
+    bad_files.write(tmp_path)
+    for path in tmp_path.rglob("bad_*.onnx"):
+        call = [command, "compile", path, "-o", tmp_path / "out"]
+        done = subprocess.run(call, preexec_fn=restrict, capture_output=True, text=True)
+        assert done.returncode == 1 and "out of memory" not in done.stderr, path
+
+
+def serve(command, folder, flags, *arguments):
+    (folder / "m.onnx").write_bytes(network(width=64).SerializeToString())
+    subprocess.run(
+        [command, "compile", "m.onnx", "-o", "model", "--threads", "3"], cwd=folder, check=True
+    )
+    program, library = folder / "service", command.parent
+    includes = [f"-I{ROOT / part}" for part in ("include", "src", "runtime")]
+    build = ["cc", "-O1", *includes, Path(__file__).with_name("long_service.c"), *flags]
+    linking = [f"-L{library}", f"-Wl,-rpath,{library}", "-ltrijet", "-pthread"]
+    subprocess.run([*build, "-o", program, *linking], check=True)
+    subprocess.run([program, folder / "model", *arguments], check=True, timeout=300)
+
+
+def test_a_long_lived_program(command, tmp_path):
+    serve(command, tmp_path, [], "100000", "growth", "fork", "idle")
+
+
+def test_no_data_races(command, tmp_path, monkeypatch):
+    """The program's own copies of the code that threads share take the place of the library's."""
+    monkeypatch.setenv("CC", "cc -fsanitize=thread")
+    shared = [ROOT / "src" / "driver" / "run.c", ROOT / "runtime" / "cpu" / "rt-pool.c"]
+    serve(command, tmp_path, ["-fsanitize=thread", "-D_GNU_SOURCE", *shared], "1000")
