@@ -392,5 +392,8 @@ tj_status tj_write_program(const tj_graph *graph, const tj_dialect *dialect, tj_
     snprintf(header, WEIGHTS_HEADER, "trijet weights %016" PRIx64, p->weights_hash);
     p->checks = tj_format(p->arena, "%s%s", tj_size_limits(p), tj_string(&checks));
     tj_plan_memory(p->arena, &p->memory);
-    return TJ_OK;
+    return module->exprs.overflowed ? tj_fail(
+               p->arena,
+               "a size or an index overflows 64 bits, or has too many terms; pin some open sizes")
+                                    : TJ_OK;
 }

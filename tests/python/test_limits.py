@@ -123,3 +123,14 @@ def test_no_data_races(command, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "cc -fsanitize=thread")
     shared = [ROOT / "src" / "driver" / "run.c", ROOT / "runtime" / "cpu" / "rt-pool.c"]
     serve(command, tmp_path, ["-fsanitize=thread", "-D_GNU_SOURCE", *shared], "1000")
+
+
+def test_many_different_sizes_fit_one_model(tmp_path):
+    count = 100
+    text = "".join(f"%x{i} = input : f32[n{i},64]  %y{i} = exp %x{i}\n" for i in range(count))
+    text += f"%z = dense %x0, {[[1.0]] * 64}, [0]  output %z"
+    text += "".join(f", %y{i}" for i in range(count))
+    (tmp_path / "m.tj").write_text(text)
+    inputs = [np.zeros((1 + i, 64), np.float32) for i in range(count)]
+    results = trijet.compile(tmp_path / "m.tj", threads=2)(*inputs)
+    assert [result.sum() for result in results[1:]] == [x.size for x in inputs]

@@ -7,6 +7,8 @@
 #include "codegen/c_text.h"
 #include "codegen/late.h"
 
+enum { MOST_WORK_TERMS = 48 };
+
 static void number_function(tj_cpu_program *w, tj_function *function)
 {
     const char *source = function->kernel.source;
@@ -71,6 +73,9 @@ static void write_launch(tj_cpu_program *w, tj_frame *f, tj_function launch)
         /* Threads are woken before any late size is known. */
         if (tj_is_late(p, work))
             work = tj_number(k->exprs, (int64_t)fmin(tj_estimate(work), 0x1p40) + 1);
+        /* A sum has room for only so many terms, and a capped one counts as one. */
+        if (w->shared_work->term_count + work->term_count > MOST_WORK_TERMS)
+            w->shared_work = tj_least(w->shared_work, tj_number(k->exprs, INT32_MAX));
         w->shared_work = tj_plus(w->shared_work, work);
     }
     tj_location spare = tj_equals(scratch, 0) ? (tj_location){"work"}
