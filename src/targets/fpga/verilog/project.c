@@ -22,7 +22,8 @@ static tj_status read_uncertainty(tj_circuit *d, const json_t *given, double *un
     char *unit = "";
     *uncertainty = json_is_number(given) ? json_number_value(given) : strtod(text, &unit);
     *uncertainty *= *unit == '%' ? d->clock / 100 : 1;
-    if (!(*uncertainty >= 0) || unit == text || (*unit && strcmp(unit, "%") && strcmp(unit, "ns")))
+    if (!(*uncertainty >= 0) || unit == text
+        || (*unit && strcmp(unit, "%") != 0 && strcmp(unit, "ns") != 0))
         return tj_fail(d->arena, "ClockUncertainty is %s, but must be nanoseconds or a percentage",
                        tj_quoted(d->arena, text));
     return TJ_OK;
