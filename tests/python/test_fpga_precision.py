@@ -109,6 +109,47 @@ def test_defaults_are_right_and_nothing_overflows(make):
     assert not built.overflows({"x": RANDOM.choice([-32, 32], (200, *shape)).astype(np.float32)})
 
 
+@pytest.mark.parametrize(
+    ("mean", "deviation", "is_folded"),
+    [(0, 1e-3, True), ([10, 0, -3, 0], [2, 0.01, 0.05, 1], False), (25, 0.3, False)],
+)
+def test_defaults_are_right_for_the_inputs_that_a_model_expects(mean, deviation, is_folded):
+    mean, deviation = np.float32(mean), np.float32(deviation)
+    nodes = [make_node("Sub", ["x", "mean"], ["c"]), make_node("Div", ["c", "deviation"], ["z"])]
+    nodes = [] if is_folded else nodes
+    nodes += [
+        make_node("MatMul", ["x" if is_folded else "z", "w"], ["h"]),
+        make_node("Tanh", ["h"], ["t"]),
+        make_node("MatMul", ["t", "v"], ["y"]),
+    ]
+    w = normal(4, 8, scale=0.5) / (deviation if is_folded else 1)
+    model = chain(nodes, [4], {"mean": mean, "deviation": deviation, "w": w, "v": normal(8, 2)})
+    assert error_of(build(model), model, mean + deviation * normal(200, 4)) < 0.01
+
+
+def test_probes_near_a_pole_do_not_excuse_errors_elsewhere():
+    nodes = [
+        make_node("Split", ["x"], ["a", "b"], axis=1),
+        make_node("Div", ["a", "b"], ["ratio"]),
+        make_node("MatMul", ["ratio", "w"], ["y"]),
+    ]
+    model = chain(nodes, [8], {"w": normal(4, 2)})
+    assert error_of(build(model), model, np.abs(normal(200, 8)) + 0.5) < 0.02
+
+
+@pytest.mark.parametrize("with_samples", [False, True])
+def test_an_input_may_hold_positions_in_two_tables_beside_numbers(with_samples):
+    nodes = [make_node("Split", ["x"], ["a", "b", "number"], axis=1)]
+    for name in "ab":
+        nodes.append(make_node("Cast", [name], [f"{name}_at"], to=7))
+        nodes.append(make_node("Gather", [f"{name}_table", f"{name}_at"], [f"{name}_row"]))
+    nodes.append(make_node("Sum", ["a_row", "b_row", "number"], ["y"]))
+    model = chain(nodes, [3], {"a_table": normal(5), "b_table": normal(100)})
+    columns = [RANDOM.integers(5, size=200), RANDOM.integers(100, size=200), RANDOM.random(200)]
+    x = np.float32(columns).T
+    assert error_of(build(model, samples=x if with_samples else None), model, x) < 0.01
+
+
 @pytest.mark.parametrize("form", ["stable", "latency", "legacy"])
 def test_each_form_of_softmax_is_right(form):
     model = chain([make_node("Softmax", ["x"], ["y"], "s")], [5])

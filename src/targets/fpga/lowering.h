@@ -5,6 +5,7 @@
 #define TJ_TARGETS_FPGA_LOWERING_H
 
 #include "targets/fpga/config.h"
+#include "targets/fpga/input_hints.h"
 
 /* A value of the float graph. Bools are 0 or 1, and integers have no fraction bits. */
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     int effort;                /* the significant bits that each starts with */
     bool is_observing;         /* watch each, so that its size can be seen */
     const double *input_sizes; /* the largest in the samples, by input; null without samples */
+    tj_hints *hints;           /* by input */
 } tj_knobs;
 
 typedef struct tj_lowering tj_lowering;
@@ -73,7 +75,7 @@ typedef struct {
     bool is_whole;
 } tj_domain;
 /* The values that an input is meant for, without samples. */
-tj_domain tj_input_domain(const tj_config *config, const tj_value *input);
+tj_domain tj_input_domain(const tj_config *config, const tj_value *input, const tj_hints *hints);
 tj_signal tj_lower_input(tj_lowering *l, const tj_value *input, tj_value *port, int number);
 
 /* signals.c: exact arithmetic. */

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "targets/fpga/hls4ml/arithmetic.h"
-#include "trijet/garnet.h"
+
 #include "trijet/quantizers.h"
 
 enum {
@@ -10,24 +10,8 @@ enum {
     /* A quantized model's result jumps, so no tolerance can choose its inputs' bits. */
     QUANTIZED_FRACTION = 10,
     QUANTIZED_WIDTH = 16,
-    FARTHEST_USER = 8,
-};
 
-/* The number of places that a value picks among, if that is what it is for; else 0. */
-static int64_t choices_of(const tj_value *value, int depth)
-{
-    int64_t choices = 0;
-    TJ_EACH_USE(use, value) {
-        const tj_node *user = use->node;
-        if (user->op == &tj_op_garnet && use->operand == TJ_GARNET_COUNT)
-            return tj_dim(user->in[TJ_GARNET_X], 1)->number + 1;
-        if (user->op == &tj_op_gather && use->operand == 1)
-            choices = tj_max(choices, tj_dim(user->in[0], tj_attr_axis(user, "axis"))->number);
-        else if (depth && (user->op == &tj_op_map[TJ_CAST] || tj_read_of(user)))
-            choices = tj_max(choices, choices_of(user->out, depth - 1));
-    }
-    return choices;
-}
+};
 
 static const tj_node *sole_user(const tj_value *value)
 {
@@ -54,20 +38,20 @@ static tj_hw_type given_type(const tj_config *config, const tj_value *input, boo
     return tj_config_type(config, &layer, "result", TJ_ANYWHERE);
 }
 
-tj_domain tj_input_domain(const tj_config *config, const tj_value *input)
+tj_domain tj_input_domain(const tj_config *config, const tj_value *input, const tj_hints *hints)
 {
     tj_elem own = input->type.elem;
-    int64_t choices = choices_of(input, FARTHEST_USER);
+
     tj_hw_type type = given_type(config, input, &(bool){0});
-    if (choices || own.kind == TJ_BOOL)
-        return (tj_domain){0, choices ? (double)choices - 1 : 1, true};
+    if (hints->are_all_positions || own.kind == TJ_BOOL)
+        return (tj_domain){0, hints->are_all_positions ? hints->reach : 1, true};
     if (tj_is_stated(type))
         return (tj_domain){tj_lowest(type.elem), tj_highest(type.elem), !tj_is_float(own)};
     if (tj_elem_size(own) == 1)
         return own.kind == TJ_U8 ? (tj_domain){0, UINT8_MAX, true}
                                  : (tj_domain){INT8_MIN, INT8_MAX, true};
-    return (tj_domain){tj_is_unsigned(own) ? 0 : -UNSTATED_RANGE, UNSTATED_RANGE,
-                       !tj_is_float(own)};
+    double reach = fmax(UNSTATED_RANGE, hints->reach);
+    return (tj_domain){tj_is_unsigned(own) ? 0 : -reach, reach, !tj_is_float(own)};
 }
 
 /* Cutting bits off below the finest that a quantizer rounds at changes nothing but exact ties. */
@@ -82,11 +66,12 @@ static int quantized_fraction(tj_lowering *l, const tj_value *input, tj_domain d
 
 static tj_elem chosen_type(tj_lowering *l, const tj_value *input, int number)
 {
-    tj_domain domain = tj_input_domain(&l->config, input);
+    const tj_hints *hints = &l->knobs->hints[number];
+    tj_domain domain = tj_input_domain(&l->config, input, hints);
     const double *sizes = l->knobs->input_sizes;
-    if (sizes && sizes[number] > 0 && !choices_of(input, FARTHEST_USER)
+    if (sizes && sizes[number] > 0 && !hints->are_all_positions
         && tj_elem_size(input->type.elem) > 1) {
-        domain.high = 2 * sizes[number];
+        domain.high = fmax(2 * sizes[number], hints->reach);
         domain.low = domain.low < 0 ? -domain.high : 0;
     }
     int fraction = 0;

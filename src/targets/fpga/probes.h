@@ -3,6 +3,7 @@
 #define TJ_TARGETS_FPGA_PROBES_H
 
 #include "targets/fpga/config.h"
+#include "targets/fpga/input_hints.h"
 
 typedef struct {
     int64_t count;
@@ -17,6 +18,10 @@ double *tj_sample_sizes(const tj_graph *graph);
 /* `count` samples, `step` apart from `first` on. */
 tj_probes tj_take_samples(tj_arena *arena, const tj_graph *graph, int64_t first, double step,
                           int64_t count);
-tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, int64_t count);
+tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, const tj_hints *hints,
+                         int64_t count);
+/* For each element of a float output on these probes: what its error is a share of. */
+double *tj_judged_spreads(tj_arena *arena, const tj_probes *probes, const double *output,
+                          int64_t count);
 
 #endif

@@ -22,8 +22,7 @@ enum {
 };
 /* The share of the tolerance that is used; the rest is for data that was not seen. */
 static const double MARGIN = 0.5;
-static const double SMALLEST_SPREAD = 1e-3; /* of the outputs' size, where they barely vary */
-static const double TOGETHER_SHARE = 0.3;   /* of that, for turning all knobs alike */
+static const double TOGETHER_SHARE = 0.3; /* of that, for turning all knobs alike */
 /* In multiplications. A user who gives samples has asked for a search, and gets a longer one. */
 static const double MOST_WORK = 1e9, TRIAL_WORK = 3e7, SETUP_WORK = 3e6, BUDGET = 4e8,
                     SAMPLED_BUDGET = 6e9;
@@ -139,16 +138,6 @@ static tj_status measure_floor(search *s)
     return TJ_OK;
 }
 
-static double spread_of(const double *values, int64_t count)
-{
-    double low = INFINITY, high = -INFINITY;
-    for (int64_t i = 0; i < count; i++) {
-        low = isfinite(values[i]) ? fmin(low, values[i]) : low;
-        high = isfinite(values[i]) ? fmax(high, values[i]) : high;
-    }
-    return high >= low ? fmax(high - low, fmax(-low, high) * SMALLEST_SPREAD) : 0;
-}
-
 static tj_status run_float_model(search *s)
 {
     int count = s->graph->output->input_count;
@@ -158,14 +147,8 @@ static tj_status run_float_model(search *s)
     TJ_TRY(tj_fpga_evaluate(s->arena, s->graph, s->probes.count,
                             (const double *const *)s->probes.inputs, s->expected, NULL));
     for (int i = 0; i < count; i++) {
-        int64_t size = output_size(s, i), each = size / s->probes.group_count;
-        double whole = spread_of(s->expected[i], size), spread = 0;
-        s->spreads[i] = TJ_NEW(s->arena, double, size);
-        s->excused[i] = TJ_NEW(s->arena, double, size);
-        for (int64_t at = 0; at < size; at++) {
-            spread = at % each ? spread : spread_of(s->expected[i] + at, each);
-            s->spreads[i][at] = spread > 0 ? spread : whole > 0 ? whole : 1;
-        }
+        s->spreads[i] = tj_judged_spreads(s->arena, &s->probes, s->expected[i], output_size(s, i));
+        s->excused[i] = TJ_NEW(s->arena, double, output_size(s, i));
     }
     return TJ_OK;
 }
@@ -330,6 +313,9 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     TJ_TRY(tj_count_samples(graph, &s.sample_count));
     knobs->effort =
         (int)tj_min(SPARE_BITS + tj_max(1 - tj_magnitude(config->tolerance), 1), MOST_EFFORT);
+    knobs->hints = TJ_NEW(arena, tj_hints, graph->inputs.count);
+    for (int i = 0; i < graph->inputs.count; i++)
+        TJ_TRY(tj_find_hints(graph->inputs.at[i], &knobs->hints[i]));
     knobs->input_sizes = s.sample_count ? tj_sample_sizes(graph) : NULL;
     TJ_TRY(build(&s, &(tj_graph *){0}, &(int){0}));
     bool has_choices = false;
@@ -350,7 +336,7 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
                       s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);
     s.probes = s.sample_count
                    ? tj_take_samples(arena, graph, 0, (double)s.sample_count / (double)count, count)
-                   : tj_make_probes(config, graph, count);
+                   : tj_make_probes(config, graph, knobs->hints, count);
     s.trial_work = SETUP_WORK + work * (double)s.probes.count;
     TJ_TRY(run_float_model(&s));
     TJ_TRY(observe(&s));
