@@ -14,6 +14,8 @@ enum {
     CONSUMER_REGISTERS = 232,
 };
 
+enum { LARGE_SHARED = 8192 }; /* bytes, which mark a product or attention */
+
 const char *const tj_simulator_files[] = {
     "cpu/rt-convert.h",     "cuda/rt-kernel.h",    "cuda/rt-kernel-sim.h",
     "cuda/rt-sim.h",        "cuda/rt-sim-block.h", "cuda/rt-sim.c",
@@ -158,7 +160,11 @@ static void write_source(tj_tile_emitter *e)
         {"fields", fields},
         /* Asking for one block on each multiprocessor frees all its registers for the sums. */
         {"bounds",
-         tj_format(e->arena, tj_holds(e->grid, &tj_op_wgmma) ? "%d, 1" : "%d", e->kernel->threads)},
+         tj_format(e->arena,
+                   tj_holds(e->grid, &tj_op_wgmma) || e->kernel->shared_bytes > LARGE_SHARED
+                       ? "%d, 1"
+                       : "%d",
+                   e->kernel->threads)},
         {"body", tj_string(&e->code)},
     };
     e->kernel->source = tj_render(e->arena, "cuda/kernel.cu.in", holes, TJ_COUNT(holes));
