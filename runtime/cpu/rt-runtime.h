@@ -10,6 +10,7 @@
 
 #include "rt-call.h"
 #include "rt-entry.h"
+#include "rt-features.h"
 
 enum {
     RT_OK,

@@ -16,6 +16,14 @@ typedef struct {
     int lines; /* in each step; 0 turns it off */
 } rt_stream;
 
+RT_INLINE void rt_prefetch(rt_stream *stream)
+{
+    RT_UNROLL
+    for (int64_t line = 0; line < stream->lines; line++)
+        __builtin_prefetch(stream->next + 64 * line, 0, 2);
+    stream->next += stream->step;
+}
+
 RT_INLINE void rt_clear(rt_tile_row *sum, int rows, int vectors)
 {
     RT_UNROLL
@@ -82,10 +90,7 @@ RT_INLINE void rt_accumulate(rt_tile_row *sum, int rows, int vectors, const floa
         return;
     }
     for (int64_t k = 0; k < run; k++) {
-        RT_UNROLL
-        for (int64_t line = 0; line < stream->lines; line++)
-            __builtin_prefetch(stream->next + 64 * line, 0, 2);
-        stream->next += stream->step;
+        rt_prefetch(stream);
         rt_step(sum, rows, vectors, x, first + k * stride, w + k * pitch);
     }
 }

@@ -25,7 +25,7 @@ typedef struct {
     const tj_hardware *hardware;                                    /* or null */
     /* May be null. Adds the settings that it works out for itself, once it has been chosen. */
     tj_status (*settle)(tj_arena *arena, tj_attrs *settings);
-    bool has_half_precision;
+    bool has_fp16, has_bf16; /* as its precision */
 } tj_target;
 
 /* The first is the default, and the last has no name. */

@@ -24,11 +24,11 @@ static const tj_hardware verilog = {tj_verilog_write, tj_verilog_simulate, tj_ve
                                     tj_verilog_report};
 
 const tj_target tj_targets[] = {
-    {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write},
+    {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write, .has_bf16 = true},
     {"cuda", "cuda:compile", tj_cuda_register, tj_cuda_write, .settle = tj_cuda_settle,
-     .has_half_precision = true},
+     .has_fp16 = true, .has_bf16 = true},
     {"cuda-sim", "cuda:compile", NULL, tj_cuda_write, .settle = tj_cuda_settle_simulated,
-     .has_half_precision = true},
+     .has_fp16 = true, .has_bf16 = true},
     {"hls", .write = tj_write_emulator, .hardware = &hls},
     {"verilog", .write = tj_write_emulator, .hardware = &verilog},
     {NULL},

@@ -20,6 +20,8 @@ typedef struct {
     /* May be null. Whether the anchor computes this operand's elements itself, as it reads them. A
      * target that has this also takes a cast to another type as the end of an epilogue. */
     bool (*takes_prologue)(const tj_node *anchor, const tj_node *node);
+    /* May be null. Whether an epilogue may end in this value, of another type than its anchor. */
+    bool (*may_end_epilogue)(const tj_value *value);
 } tj_fusion_rules;
 
 /* The note "stored" keeps a node out of the kernels that use it, and an anchor without an epilogue.

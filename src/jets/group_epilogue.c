@@ -48,6 +48,7 @@ tj_nodes tj_find_epilogue(const tj_node *anchor, const tj_fusion_rules *rules, c
         TJ_PUSH(arena, members, next);
         if (!waiting.count && !tj_is_relabel(next)
             && (rules->takes_prologue
+                || (rules->may_end_epilogue && rules->may_end_epilogue(next->out))
                 || tj_elem_equal(next->out->type.elem, anchor->out->type.elem)))
             complete = members.count;
         last = next;

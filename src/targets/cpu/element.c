@@ -56,7 +56,7 @@ static bool varies_by_lane(const tj_emitter *e, const tj_dims *index)
 
 static const char *type_of(const tj_value *value, bool is_vector)
 {
-    return is_vector ? (is_mask(value) ? "vi" : "vf") : tj_c_type(value->type.elem);
+    return is_vector ? (tj_is_float(value->type.elem) ? "vf" : "vi") : tj_c_type(value->type.elem);
 }
 
 static tj_element define(tj_emitter *e, const tj_value *value, bool is_vector, const char *code)
@@ -70,12 +70,24 @@ static const char *spread(tj_emitter *e, const tj_value *value, tj_element eleme
 {
     if (element.is_vector || !as_vector)
         return element.code;
-    return tj_format(e->arena, is_mask(value) ? "((vi){0} - %s)" : "v_splat(%s)", element.code);
+    const char *form = tj_is_integer(value->type.elem) ? "vi_splat(%s)" : "v_splat(%s)";
+    return tj_format(e->arena, is_mask(value) ? "((vi){0} - %s)" : form, element.code);
 }
 
 static tj_element literal(tj_emitter *e, tj_elem elem, tj_cell cell)
 {
     return (tj_element){tj_c_literal(e->arena, elem, cell), false};
+}
+
+static bool has_numeric_lanes(const tj_emitter *e, const tj_value *value)
+{
+    return value->type.elem.kind == TJ_F32 || tj_has_narrow_lanes(e->kernel, value);
+}
+
+/* What follows "v_load" or "v_store" in the name of a function. */
+static const char *memory_suffix(const tj_emitter *e, tj_elem elem)
+{
+    return elem.kind == TJ_F32 ? "" : tj_format(e->arena, "_%s", tj_elem_text(e->arena, elem));
 }
 
 static tj_element emit_load(tj_emitter *e, const tj_value *value, const tj_dims *index)
@@ -88,12 +100,13 @@ static tj_element emit_load(tj_emitter *e, const tj_value *value, const tj_dims 
     }
     tj_expr offset = tj_flatten(value->exprs, tj_shape(value), index);
     int step = tj_lane_step(e, offset);
-    if (step < 0 || (step && elem.kind != TJ_F32))
+    if (step < 0 || (step && !has_numeric_lanes(e, value)))
         return no_vector_form;
     const char *name = tj_kernel_operand_name(e->kernel, value), *at = tj_code_for(e, offset);
     if (step)
         return define(e, value, true,
-                      tj_format(e->arena, "v_load(%s + %s, %s)", name, at, e->scope->lanes));
+                      tj_format(e->arena, "v_load%s(%s + %s, %s)", memory_suffix(e, elem), name, at,
+                                e->scope->lanes));
     return define(e, value, false,
                   tj_c_from_storage(e->arena, elem, tj_format(e->arena, "%s[%s]", name, at)));
 }
@@ -114,10 +127,12 @@ static tj_element emit_index(tj_emitter *e, const tj_node *node, const tj_dims *
                   tj_format(e->arena, "(const int64_t[]){%s0}[%s]", tj_string(&list), at));
 }
 
-static const char *vector_form(const tj_node *node)
+static const char *vector_form(const tj_emitter *e, const tj_node *node)
 {
     tj_fn fn = tj_fn_of(node);
     const tj_value *x = node->in[node->input_count - 1];
+    if (tj_has_narrow_lanes(e->kernel, x) || tj_has_narrow_lanes(e->kernel, node->out))
+        return tj_narrow_form(e->kernel, node);
     if (is_mask(x))
         return fn == TJ_CAST && !is_mask(node->out) ? "__builtin_convertvector(-%s, vf)"
                                                     : mask_forms[fn];
@@ -153,7 +168,7 @@ static tj_element emit_map(tj_emitter *e, const tj_node *node, const tj_dims *in
     if (raised_by_one(node))
         return emit_raised(e, raised_by_one(node), index);
     bool is_vector = varies_by_lane(e, index);
-    const char *form = vector_form(node), *operands[3] = {0};
+    const char *form = vector_form(e, node), *operands[3] = {0};
     if (is_vector && !form)
         return no_vector_form;
     for (int i = 0; i < node->input_count && i < TJ_COUNT(operands); i++) {
@@ -167,7 +182,7 @@ static tj_element emit_map(tj_emitter *e, const tj_node *node, const tj_dims *in
                            : tj_c_function(e->arena, fn, from, node->out->type.elem, operands);
     double limit;
     for (int i = 0; is_vector && (fn == TJ_MIN || fn == TJ_MAX) && i < 2; i++)
-        if (tj_is_scalar(node->in[i], &limit) && !isnan(limit))
+        if (tj_is_float(from) && tj_is_scalar(node->in[i], &limit) && !isnan(limit))
             code = tj_format(e->arena, "v_at_%s(%s, %s)", fn == TJ_MIN ? "most" : "least",
                              operands[i], operands[!i]);
     if (fn == TJ_MUL && from.kind == TJ_F32 && node->out->use_count > 1)
@@ -288,7 +303,8 @@ static tj_element start_total(tj_emitter *e, const reduction *r)
 static void add_to_total(tj_emitter *e, const reduction *r, tj_element total, const char *item)
 {
     tj_elem elem = r->node->out->type.elem;
-    const char *code = r->is_vector ? tj_format(e->arena, vector_forms[r->fn], total.code, item)
+    const char *form = tj_is_float(elem) ? vector_forms[r->fn] : tj_integer_form(r->fn);
+    const char *code = r->is_vector ? tj_format(e->arena, form, total.code, item)
                                     : tj_c_function(e->arena, r->fn, elem, elem,
                                                     (const char *[]){total.code, item});
     tj_statement(e, "%s = %s;", total.code, code);
@@ -341,7 +357,10 @@ static tj_element emit_reduce(tj_emitter *e, const tj_node *node, const tj_dims 
         elem.kind == TJ_F32 && axes && axes >> innermost && tj_dim(x, innermost)->high > SHORT_ROW;
     reduction r = {node, tj_fn_of(node), has_lanes ? innermost : -1,
                    has_lanes || varies_by_lane(e, index)};
-    if (varies_by_lane(e, index) && (has_lanes || elem.kind != TJ_F32))
+    bool combines_lanes = elem.kind == TJ_F32
+                          || (has_numeric_lanes(e, x) && tj_is_integer(elem)
+                              && (elem.kind == TJ_I32 || r.fn == TJ_MIN || r.fn == TJ_MAX));
+    if (varies_by_lane(e, index) && (has_lanes || !combines_lanes))
         return no_vector_form;
     r.neutral = tj_c_literal(e->arena, elem, tj_neutral_cell(r.fn, elem));
     e->shallowest_reduce = (int)tj_min(e->shallowest_reduce, e->scope->depth);
@@ -392,8 +411,9 @@ tj_element tj_emit_element(tj_emitter *e, const tj_value *value, const tj_dims *
 {
     if (e->has_result && value->node == e->kernel->anchor) {
         const char *lane = e->scope->lane_number ? e->scope->lane_number : "0";
-        return e->scope->lane ? (tj_element){"result", true}
-                              : (tj_element){tj_format(e->arena, "result[%s]", lane)};
+        const char *result = tj_is_float(value->type.elem) ? "result" : "((vi)result)";
+        return e->scope->lane ? (tj_element){result, true}
+                              : (tj_element){tj_format(e->arena, "%s[%s]", result, lane)};
     }
     tj_text key = {.arena = e->arena};
     tj_append(&key, &value, sizeof(tj_value *));
@@ -426,12 +446,14 @@ void tj_emit_store(tj_emitter *e, const tj_dims *index)
         tj_statement(e, "p0[%s] = %s;", tj_code_for(e, offset),
                      tj_c_to_storage(e->arena, result->type.elem, element.code));
     } else if (tj_lane_step(e, offset) == 1 && !is_mask(result)) {
-        tj_statement(e, "v_store(p0 + %s, %s, %s);", tj_code_for(e, offset), vector,
-                     e->scope->lanes);
+        tj_statement(e, "v_store%s(p0 + %s, %s, %s);", memory_suffix(e, result->type.elem),
+                     tj_code_for(e, offset), vector, e->scope->lanes);
     } else {
         offset = tj_open_lane_loop(e, &TJ_DIMS(offset)).at[0];
-        tj_statement(e, "p0[%s] = %s%s[%s];", tj_code_for(e, offset), is_mask(result) ? "-" : "",
-                     vector, e->scope->lane_number);
+        const char *lane = tj_format(e->arena, "%s%s[%s]", is_mask(result) ? "-" : "", vector,
+                                     e->scope->lane_number);
+        tj_statement(e, "p0[%s] = %s;", tj_code_for(e, offset),
+                     tj_c_to_storage(e->arena, result->type.elem, lane));
         tj_close_scope(e);
     }
 }

@@ -66,7 +66,12 @@ const char *tj_vector_code(tj_emitter *e, const char *assignment, const tj_value
 /* Statements that take `result`, the anchor's elements at an index, through the epilogue. */
 const char *tj_epilogue_code(tj_emitter *e, tj_dims index);
 
+/* Whether a value that is no f32 and no mask has vectors: `vi` of integers, or `vf` of bf16. */
+bool tj_has_narrow_lanes(const tj_kernel *kernel, const tj_value *value);
+
 /* For the emitter's own files. */
+const char *tj_narrow_form(const tj_kernel *kernel, const tj_node *map); /* a format, or null */
+const char *tj_integer_form(tj_fn fn);
 void tj_open_scope(tj_emitter *e, bool is_guarded);
 tj_scope *tj_scope_knowing(const tj_emitter *e, const tj_dims *index);
 const char *tj_new_name(tj_emitter *e, char prefix);

@@ -4,6 +4,7 @@
 
 #include "codegen/c_text.h"
 #include "ir/view.h"
+#include "targets/cpu/narrow.h"
 
 const tj_node *tj_cpu_anchor(const tj_node *call)
 {
@@ -11,6 +12,19 @@ const tj_node *tj_cpu_anchor(const tj_node *call)
         if (node->op == &tj_op_write || (node->body && !tj_read_of(node)) || tj_cpu_is_window(node))
             return node;
     return NULL;
+}
+
+bool tj_cpu_is_contraction(const tj_node *node)
+{
+    return node->op == &tj_op_contract || node->op == &tj_op_narrow_contract;
+}
+
+static bool is_narrow(const tj_node *call)
+{
+    TJ_EACH_NODE(node, call->regions[0])
+        if (node->output_count && tj_cpu_is_narrow(node->out))
+            return true;
+    return false;
 }
 
 tj_kernel tj_kernel_for(const tj_node *call)
@@ -23,6 +37,7 @@ tj_kernel tj_kernel_for(const tj_node *call)
                        .call = call,
                        .anchor = tj_cpu_anchor(call),
                        .result = call->regions[0]->output->in[0],
+                       .is_narrow = is_narrow(call),
                        .scratch_floats = zero,
                        .flops = zero};
 }

@@ -4,6 +4,7 @@
 
 #include "base/template.h"
 #include "codegen/access.h"
+#include "codegen/contraction.h"
 #include "cpu/rt-call.h"
 #include "targets/cpu/machine.h"
 #include "trijet/ops.h"
@@ -38,6 +39,7 @@ typedef struct {
     tj_kernel_operands operands; /* passed after the result */
     const char *sizes;           /* declares the symbols' variables */
     bool can_fault;
+    bool is_narrow; /* it works on bytes, or at the precision bf16 */
 
     /* What a generator fills in. */
     const char *source;
@@ -87,6 +89,8 @@ tj_expr tj_slide_channel(const tj_node *anchor);
 tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback);
 
 /* What fusion must know of each kind of anchor. */
+bool tj_cpu_is_contraction(const tj_node *node); /* narrow or not */
+bool tj_cpu_has_product_shape(const tj_contraction *p, bool has_weights);
 bool tj_cpu_is_product(const tj_node *contract);
 void tj_cpu_product_demand(const tj_node *contract, tj_values *stored);
 bool tj_cpu_suits_winograd(const tj_node *contract);

@@ -3,6 +3,7 @@
 #include "jets/group.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/kernel.h"
+#include "targets/cpu/narrow.h"
 #include "tune/tuner.h"
 
 const tj_generator *const tj_cpu_generators[] = {
@@ -18,7 +19,7 @@ static bool has_own_kernel(const tj_node *node)
 static bool must_expand(const tj_node *node)
 {
     return node->op == &tj_op_call ? !tj_note(node, "generator")
-                                   : node->body && !tj_read_of(node) && node->op != &tj_op_contract
+                                   : node->body && !tj_read_of(node) && !tj_cpu_is_contraction(node)
                                          && !tj_cpu_is_attention(node) && node->op != &tj_op_argsort
                                          && !has_own_kernel(node);
 }
@@ -67,14 +68,14 @@ static tj_role role_of(const tj_node *node)
 {
     if (node->op == &tj_op_write || node->op == &tj_op_argsort || has_own_kernel(node))
         return TJ_ROLE_ALONE;
-    return node->op == &tj_op_contract || node->op == &tj_op_sdpa || tj_cpu_is_window(node)
+    return tj_cpu_is_contraction(node) || node->op == &tj_op_sdpa || tj_cpu_is_window(node)
                ? TJ_ROLE_ANCHOR
                : TJ_ROLE_ELEMENTS;
 }
 
 static void demand(const tj_node *anchor, tj_values *stored)
 {
-    if (anchor->op == &tj_op_contract && !tj_cpu_is_window(anchor))
+    if (tj_cpu_is_contraction(anchor) && !tj_cpu_is_window(anchor))
         tj_cpu_product_demand(anchor, stored);
     if (!tj_cpu_is_window(anchor) && !tj_cpu_suits_winograd(anchor))
         return;
@@ -86,6 +87,11 @@ static void demand(const tj_node *anchor, tj_values *stored)
     tj_expr step = channel->axes ? tj_slope(offset, channel) : NULL;
     if (!step || !tj_equals(step, 1))
         TJ_PUSH(image->exprs->arena, *stored, image);
+}
+
+static bool may_end_epilogue(const tj_value *value)
+{
+    return value->type.elem.kind == TJ_F32 || tj_cpu_is_narrow(value);
 }
 
 static tj_status group(tj_builder *b, tj_graph *graph)
@@ -105,12 +111,13 @@ static tj_status group(tj_builder *b, tj_graph *graph)
         b->exprs->typical = tj_typical_sizes(graph);
     }
     return tj_group_kernels(graph,
-                            &(tj_fusion_rules){role_of, demand, tj_cpu_isa(graph->module)->lanes});
+                            &(tj_fusion_rules){role_of, demand, tj_cpu_isa(graph->module)->lanes,
+                                               .may_end_epilogue = may_end_epilogue});
 }
 
 static tj_status tune(tj_builder *b, tj_graph *graph)
 {
-    const char *machine = tj_format(b->arena, "%s %d", tj_cpu_isa(graph->module)->name,
+    const char *machine = tj_format(b->arena, "%s %d", tj_cpu_plain_isa(graph->module)->name,
                                     tj_cpu_threads(graph->module));
     return tj_tune(&(tj_tuner){tj_cpu_generators, tj_cpu_challengers, tj_cpu_write, machine},
                    graph);
@@ -127,6 +134,9 @@ tj_status tj_cpu_register(tj_registry *registry)
     const tj_pass passes[] = {
         {"expand", "Replaces operators that have no kernel of their own by their bodies.",
          .match = must_expand, .transform = tj_expand},
+        tj_pass_byte_products,
+        tj_pass_exact_float_products,
+        tj_pass_bf16_products,
         {"expand-sums", "Leaves contractions that no product kernel suits to loop nests.",
          &tj_op_contract, is_plain_sum, tj_expand},
         {"precompute", "Computes what depends only on constants, even if it grows.",
@@ -143,13 +153,15 @@ tj_status tj_cpu_register(tj_registry *registry)
     const tj_flow flows[] = {
         {"atoms", "Operators to atoms, products and attention.",
          TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
-                  "simplify-arithmetic", "cpu:precompute", "cpu:expand-sums",
-                  "cpu:stage-reductions", "common-subexpressions")},
+                  "simplify-arithmetic", "cpu:byte-products", "cpu:exact-float-products",
+                  "cpu:precompute", "cpu:bf16-products", "cpu:expand-sums", "cpu:stage-reductions",
+                  "common-subexpressions")},
         {"regroup", "Operators to kernels, with no other rewrites.", TJ_NAMES("cpu:group"),
          .required = TJ_NAMES("cpu:atoms")},
         {"compile", "Everything before code is written.", TJ_NAMES("cpu:tune", "cpu:configure"),
          .required = TJ_NAMES("jets", "cpu:regroup")},
     };
+    TJ_TRY(tj_register_op(registry, &tj_op_narrow_contract));
     for (int i = 0; i < TJ_COUNT(passes); i++)
         TJ_TRY(tj_register_pass(registry, &passes[i], "cpu"));
     for (int i = 0; i < TJ_COUNT(flows); i++)

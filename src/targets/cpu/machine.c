@@ -4,26 +4,29 @@
 #include <string.h>
 
 #include "cpu/rt-entry.h"
+#include "cpu/rt-features.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/narrow.h"
 
 #define HAS(feature) "__builtin_cpu_supports(\"" feature "\")"
-enum { AVX512, AVX2, NEON, GENERIC };
+#define AVX512_SET(name, more)                                                                   \
+    name, 16, 32, 1 << 20, {"-DRT_LANES=16", "-mavx512f", "-mavx512dq", "-mavx512vl",            \
+                            "-mavx512bw",    "-mfma",     "-mbmi2"},                             \
+        HAS("avx512f") " && " HAS("avx512dq") "\n    && " HAS("avx512vl") " && " HAS("avx512bw") \
+            more
+#define AVX2_SET(name, more) \
+    name, 8, 16, 1 << 19, {"-DRT_LANES=8", "-mavx2", "-mfma"}, HAS("avx2") " && " HAS("fma") more
+enum { AVX512, AVX512_VNNI, AVX512_BF16, AVX2, AVX2_VNNI, NEON, GENERIC };
 
+/* The extensions need no flags, since only assembly uses them. */
 static const tj_isa isas[] = {
-    [AVX512] = {"avx512",
-                16,
-                32,
-                1 << 20,
-                {"-DRT_LANES=16", "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma",
-                 "-mbmi2"},
-                HAS("avx512f") " && " HAS("avx512dq") "\n    && " HAS("avx512vl") " && " HAS(
-                    "avx512bw")},
-    [AVX2] = {"avx2",
-              8,
-              16,
-              1 << 19,
-              {"-DRT_LANES=8", "-mavx2", "-mfma"},
-              HAS("avx2") " && " HAS("fma")},
+    [AVX512] = {AVX512_SET("avx512", "")},
+    [AVX512_VNNI] = {AVX512_SET("avx512-vnni", " && " HAS("avx512vnni")), true, false,
+                     &isas[AVX512]},
+    [AVX512_BF16] = {AVX512_SET("avx512-bf16", " && " HAS("avx512vnni") " && " HAS("avx512bf16")),
+                     true, true, &isas[AVX512_VNNI]},
+    [AVX2] = {AVX2_SET("avx2", "")},
+    [AVX2_VNNI] = {AVX2_SET("avx2-vnni", " && rt_has_avx_vnni()"), true, false, &isas[AVX2]},
     [NEON] = {"neon", 4, 32, 1 << 19, {"-march=armv8-a+simd"}, "1"},
     [GENERIC] = {"generic", 4, 14, 1 << 18, {NULL}, "1"},
 };
@@ -33,8 +36,12 @@ static const tj_isa *native_isa(void)
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")
         && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
-        return &isas[AVX512];
-    return &isas[__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? AVX2 : GENERIC];
+        return &isas[!__builtin_cpu_supports("avx512vnni")  ? AVX512
+                     : __builtin_cpu_supports("avx512bf16") ? AVX512_BF16
+                                                            : AVX512_VNNI];
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return &isas[rt_has_avx_vnni() ? AVX2_VNNI : AVX2];
+    return &isas[GENERIC];
 #elif defined(__aarch64__)
     return &isas[NEON];
 #else
@@ -55,7 +62,8 @@ tj_status tj_cpu_resolve(tj_arena *arena, const char *choice, const char **instr
     const tj_isa *isa = isa_named(choice);
     if (!isa)
         return tj_fail(arena,
-                       "unknown cpu \"%s\"; the choices are native, avx2, avx512, neon and generic",
+                       "unknown cpu \"%s\"; the choices are native, avx2, avx2-vnni, avx512, "
+                       "avx512-vnni, avx512-bf16, neon and generic",
                        choice);
     *instruction_set = isa->name;
     return TJ_OK;
@@ -73,6 +81,34 @@ const char *tj_cpu_compiler_advice(const tj_isa *isa)
 const tj_isa *tj_cpu_isa(const tj_module *module)
 {
     return isa_named(tj_setting(module, "cpu") ? tj_setting(module, "cpu")->text : NULL);
+}
+
+static const tj_isa *least_with(const tj_isa *isa, bool vnni, bool bf16)
+{
+    while (isa->extends && isa->extends->has_vnni >= vnni && isa->extends->has_bf16 >= bf16)
+        isa = isa->extends;
+    return isa;
+}
+
+const tj_isa *tj_cpu_plain_isa(const tj_module *module)
+{
+    return least_with(tj_cpu_isa(module), false, false);
+}
+
+const tj_isa *tj_cpu_needed_isa(const tj_graph *graph)
+{
+    tj_nodes nodes = tj_all_nodes(graph);
+    bool vnni = false, bf16 = false;
+    for (int i = 0; i < nodes.count; i++)
+        if (nodes.at[i]->op == &tj_op_narrow_contract)
+            *(tj_is_float(nodes.at[i]->out->type.elem) ? &bf16 : &vnni) = true;
+    return least_with(tj_cpu_isa(graph->module), vnni, bf16);
+}
+
+bool tj_cpu_wants_bf16(const tj_module *module)
+{
+    const tj_attr *precision = tj_setting(module, "precision");
+    return precision && precision->elem.kind == TJ_BF16 && tj_cpu_isa(module)->has_bf16;
 }
 
 int tj_cpu_threads(const tj_module *module)

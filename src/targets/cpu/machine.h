@@ -4,15 +4,22 @@
 
 #include "trijet/graph.h"
 
-typedef struct {
+typedef struct tj_isa {
     const char *name;
     int lanes, registers;
     int cache_bytes; /* of one core's own */
     const char *flags[8];
     const char *check; /* a C condition: this CPU has them */
+    bool has_vnni, has_bf16;
+    const struct tj_isa *extends; /* the set without the last of those, or null */
 } tj_isa;
 
 const tj_isa *tj_cpu_isa(const tj_module *module);
+/* The chosen set, without the extensions that a graph's kernels do not use. */
+const tj_isa *tj_cpu_needed_isa(const tj_graph *graph);
+const tj_isa *tj_cpu_plain_isa(const tj_module *module);
+/* Whether that precision is chosen, on a CPU that has products for it. */
+bool tj_cpu_wants_bf16(const tj_module *module);
 /* Null unless the instructions are of another family than this machine's. */
 const char *tj_cpu_compiler_advice(const tj_isa *isa);
 int tj_cpu_threads(const tj_module *module);

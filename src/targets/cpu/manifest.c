@@ -24,7 +24,7 @@ json_t *tj_cpu_manifest(const tj_cpu_program *program)
     for (int i = 0; i < program->launches.count; i++)
         json_array_append_new(kernels, function_json(p, &program->launches.at[i]));
     return tj_program_manifest(p,
-                               json_pack("{ss si}", "cpu", tj_cpu_isa(p->graph->module)->name,
+                               json_pack("{ss si}", "cpu", tj_cpu_needed_isa(p->graph)->name,
                                          "threads", tj_cpu_threads(p->graph->module)),
                                kernels);
 }

@@ -37,8 +37,9 @@ static tj_emitter *write_loops(tj_kernel *kernel, nesting n)
     const char *to =
         n.splits_row ? tj_code_for(e, tj_least(tj_offset(first, ROW_BLOCK), row)) : NULL;
     tj_kind kind = kernel->result->type.elem.kind;
-    tj_dims in_row =
-        tj_unflatten(&trailing, tj_open_loop(e, row, from, to, kind == TJ_F32 || kind == TJ_BOOL));
+    bool by_lanes =
+        kind == TJ_F32 || kind == TJ_BOOL || tj_has_narrow_lanes(kernel, kernel->result);
+    tj_dims in_row = tj_unflatten(&trailing, tj_open_loop(e, row, from, to, by_lanes));
     for (int i = 0; i < in_row.count; i++)
         tj_dims_push(&index, in_row.at[i]);
     tj_emit_store(e, &index);
@@ -115,7 +116,9 @@ static tj_status write_nest(tj_kernel *kernel, const char *config)
     nesting n = choose_nesting(kernel);
     tj_emitter *e = write_loops(kernel, n);
     offer_units(kernel, n);
-    estimate_work(kernel, e->lane_loops || kernel->result->type.elem.kind != TJ_F32);
+    estimate_work(kernel, e->lane_loops
+                              || (kernel->result->type.elem.kind != TJ_F32
+                                  && !tj_has_narrow_lanes(kernel, kernel->result)));
     tj_kernel_render(kernel, "nest", &(tj_hole){"body", tj_take_code(e)}, 1);
     return TJ_OK;
 }

@@ -19,8 +19,8 @@ static const char *const base_flags[] = {"-std=gnu11",
                                          "-fopenmp-simd",
                                          NULL};
 static const char *const link_flags[] = {"-shared", "-pthread", "-lm", NULL};
-static const char *const headers[] = {"entry.h",   "runtime.h", "call.h",
-                                      "convert.h", "vector.h",  NULL};
+static const char *const headers[] = {"entry.h",  "runtime.h",  "call.h", "convert.h",
+                                      "vector.h", "features.h", NULL};
 
 typedef struct {
     const tj_cpu_program *cpu;
@@ -141,7 +141,7 @@ void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extr
                         tj_product_files *product)
 {
     const tj_program *p = &program->program;
-    folder f = {program, p, p->arena, product, tj_cpu_isa(p->graph->module), extras};
+    folder f = {program, p, p->arena, product, tj_cpu_needed_isa(p->graph), extras};
     *product = (tj_product_files){.library = tj_format(p->arena, "lib%s.so", p->name),
                                   .link_flags = link_flags,
                                   .compiler_advice = tj_cpu_compiler_advice(f.isa),
@@ -157,8 +157,9 @@ void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extr
 
 tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product)
 {
-    const tj_cpu_extras extras = {
-        false, "", "", TJ_NAMES("vector_math.h", "tile.h", "winograd.h", "bands.h", "sort.h")};
+    const tj_cpu_extras extras = {false, "", "",
+                                  TJ_NAMES("vector_math.h", "vector_narrow.h", "tile.h",
+                                           "tile_narrow.h", "winograd.h", "bands.h", "sort.h")};
     tj_cpu_program program;
     TJ_TRY(tj_cpu_write_program(graph, &program));
     tj_cpu_write_files(&program, &extras, product);
