@@ -137,7 +137,7 @@ def test_a_wrong_call_is_named(pair, message):
     ("options", "message"),
     [
         ({"target": "tpu"}, '"tpu" is not available'),
-        ({"precision": "bf16"}, '"bf16" is not available'),
+        ({"precision": "fp16"}, '"fp16" is not available'),
         ({"tolerance": 2}, "above 0 and below 1"),
         ({"threads": 1.5}, "threads must be"),
         ({"shapes": {"x": "ab"}}, "shapes must map"),
