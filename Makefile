@@ -5,11 +5,12 @@ BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev 
 	libcmocka-dev
 TEST_PACKAGES = python3-dev python3-venv tcl iverilog verilator yosys
 LINT_PACKAGES = clang-format clang-tidy
+FUZZ_PACKAGES = clang libclang-rt-dev
 PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 
-.PHONY: all demo test bench gpu-carry gpu-test gpu-bench test-tools lint-tools clean
+.PHONY: all demo test fuzz random-graphs bench gpu-carry gpu-test gpu-bench test-tools lint-tools clean
 .NOTPARALLEL:
 
 all:
@@ -28,6 +29,23 @@ test: test-tools
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(VENV_PYTHON)" -m pytest -q -n auto
+
+READERS ?= onnx keras config npy text
+FUZZ_SECONDS ?= 600
+GRAPHS ?= 20000
+
+fuzz: test-tools
+	@cmake/install-packages.sh $(FUZZ_PACKAGES)
+	CC=clang cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Fuzz \
+		-DTRIJET_FUZZ=ON -DTRIJET_TESTS=OFF -DTRIJET_PYTHON=OFF
+	cmake --build build/fuzz --target fuzz
+	"$(VENV_PYTHON)" -W ignore tests/fuzz/seeds.py build/fuzz/corpus
+	tests/fuzz/run.sh build/fuzz $(FUZZ_SECONDS) $(READERS)
+
+random-graphs: test-tools
+	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
+	cmake --build build
+	TRIJET_GRAPHS=$(GRAPHS) "$(VENV_PYTHON)" -m pytest -q tests/python/test_random_graphs.py
 
 bench: test-tools
 	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \

@@ -7,6 +7,16 @@
 
 #include "trijet/base.h"
 
+/* For fuzzing, ASan is told which bytes were given out, and each allocation gets a border. */
+#ifdef TJ_FUZZING
+#include <sanitizer/asan_interface.h>
+enum { BORDER = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+enum { BORDER = 0 };
+#endif
+
 enum { ALIGNMENT = 16, SMALLEST_CHUNK = 4096, HUGE_PAGE = 1 << 21, LARGEST_CHUNK = 1 << 25 };
 
 struct tj_chunk {
@@ -29,7 +39,7 @@ static void add_chunk(tj_arena *arena, size_t needed)
     size = size < LARGEST_CHUNK ? size : LARGEST_CHUNK;
     size = size > needed ? size : needed;
     struct tj_chunk *chunk =
-        size < SIZE_MAX / 2 ? calloc(1, sizeof *chunk + size + ALIGNMENT) : NULL;
+        size < SIZE_MAX / 2 ? calloc(1, sizeof *chunk + size + ALIGNMENT + BORDER) : NULL;
     if (!chunk && arena->on_exhausted)
         longjmp(*arena->on_exhausted, 1);
     if (!chunk)
@@ -42,15 +52,17 @@ static void add_chunk(tj_arena *arena, size_t needed)
     chunk->size = size;
     arena->chunks = chunk;
     arena->next = chunk->bytes;
+    ASAN_POISON_MEMORY_REGION(chunk->bytes, size);
     arena->end = chunk->bytes + (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 }
 
 void *tj_alloc(tj_arena *arena, size_t size)
 {
-    if (!arena->next || size > (size_t)(arena->end - arena->next))
+    if (!arena->next || arena->next > arena->end || size > (size_t)(arena->end - arena->next))
         add_chunk(arena, size);
     void *memory = arena->next;
-    arena->next += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    arena->next += (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + BORDER;
+    ASAN_UNPOISON_MEMORY_REGION(memory, size);
     return memory;
 }
 
