@@ -268,7 +268,10 @@ tj_node *tj_make(tj_builder *b, const tj_op *op, tj_args args)
     if (!b->status)
         (op->infer ? op->infer : infer_from_body)(b, node);
     if (b->exprs->overflowed)
-        tj_reject(b, "a size overflows 64 bits, or a rank exceeds the limit of %d", TJ_MAX_RANK);
+        tj_reject(b,
+                  "a size overflows 64 bits, or its formula is too long unless open sizes are "
+                  "pinned, or a rank exceeds the limit of %d",
+                  TJ_MAX_RANK);
     if (b->status)
         return NULL;
     attach(b, node);

@@ -4,7 +4,8 @@
 
 #include "ir/expr_internal.h"
 
-enum { MAX_TERMS = 96, TYPICAL_SIZE = 64 };
+/* Expressions share their parts, so the weight can double at each step, and walks would not end. */
+enum { MAX_TERMS = 96, MAX_WEIGHT = 1 << 17, TYPICAL_SIZE = 64 };
 
 static void bound_product(struct tj_expr_node *e)
 {
@@ -62,7 +63,7 @@ static void absorb(struct tj_expr_node *e, tj_expr part)
     }
 }
 
-static tj_expr intern(struct tj_expr_node node)
+static tj_expr find_or_add(struct tj_expr_node node)
 {
     uint64_t key[4 + 2 * MAX_TERMS];
     size_t words = 0;
@@ -89,6 +90,13 @@ static tj_expr intern(struct tj_expr_node node)
         absorb(&node, node.terms[i].factor);
     bound(&node);
     return *slot = tj_copy(arena, &node, sizeof node);
+}
+
+static tj_expr intern(struct tj_expr_node node)
+{
+    tj_expr e = find_or_add(node);
+    e->pool->overflowed |= e->weight > MAX_WEIGHT;
+    return e;
 }
 
 tj_expr tj_number(tj_exprs *pool, int64_t value)
@@ -151,7 +159,7 @@ static tj_expr combine(tj_expr a, int64_t scale, tj_expr b)
         bool takes_x = x.factor && (!y.factor || !precedes(y.factor, x.factor));
         bool takes_y = !takes_x || x.factor == y.factor;
         int64_t total = multiply_add(pool, takes_y ? y.scale : 0, scale, takes_x ? x.scale : 0);
-        pool->overflowed |= count == MAX_TERMS;
+        pool->overflowed |= count == MAX_TERMS || total == INT64_MIN; /* which has no negative */
         if (total && count < MAX_TERMS)
             terms[count++] = (tj_term){total, takes_x ? x.factor : y.factor};
         i += takes_x;

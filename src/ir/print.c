@@ -43,6 +43,8 @@ static const char *sum_text(tj_expr e)
     }
     if (!e->term_count)
         tj_print(&text, "%" PRId64, e->number);
+    else if (e->number == INT64_MIN)
+        tj_print(&text, " + %" PRId64, e->number);
     else if (e->number)
         tj_print(&text, " %c %lld", e->number < 0 ? '-' : '+', llabs(e->number));
     return text.chars;

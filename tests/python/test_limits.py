@@ -134,3 +134,16 @@ def test_many_different_sizes_fit_one_model(tmp_path):
     inputs = [np.zeros((1 + i, 64), np.float32) for i in range(count)]
     results = trijet.compile(tmp_path / "m.tj", threads=2)(*inputs)
     assert [result.sum() for result in results[1:]] == [x.size for x in inputs]
+
+
+def test_a_formula_that_doubles_at_each_step_is_refused():
+    """The size of x[-1000:-1] names that of x twice."""
+    nodes = []
+    for i in range(40):
+        nodes.append(make_node("Slice", [f"x{i}", "start", "end"], [f"kept{i}"]))
+        nodes.append(make_node("Concat", [f"kept{i}", "x0"], [f"x{i + 1}"], axis=0))
+    bounds = {"start": np.int64([-1000]), "end": np.int64([-1])}
+    model = model_of(nodes, {"x0": ("float32", ["n"])}, {"x40": ("float32", None)}, bounds)
+    with pytest.raises(trijet.Error, match="too long unless open sizes are pinned"):
+        trijet.compile(model)
+    assert trijet.compile(model, shapes={"x0": [2]}).outputs[0].shape == (42,)

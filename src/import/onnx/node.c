@@ -132,7 +132,10 @@ static void run_importer(tj_builder *b, tj_onnx_node *n)
         if (n->out[i])
             tj_onnx_check_size(b, n->out[i]);
     if (b->exprs->overflowed)
-        tj_reject(b, "a size overflows 64 bits, or a rank exceeds the limit of %d", TJ_MAX_RANK);
+        tj_reject(b,
+                  "a size overflows 64 bits, or its formula is too long unless open sizes are "
+                  "pinned, or a rank exceeds the limit of %d",
+                  TJ_MAX_RANK);
 }
 
 void tj_onnx_import_node(tj_onnx_scope *scope, const TjOnnx__Node *proto, tj_value **results)

@@ -7,7 +7,7 @@
 #include "codegen/c_text.h"
 #include "codegen/late.h"
 
-enum { MOST_WORK_TERMS = 48 };
+enum { MOST_WORK_TERMS = 48, MOST_WORK_WEIGHT = 1 << 14 };
 
 static void number_function(tj_cpu_program *w, tj_function *function)
 {
@@ -76,7 +76,8 @@ static void write_launch(tj_cpu_program *w, tj_frame *f, tj_function launch)
         /* A sum has room for only so many terms, and a capped one counts as one. */
         if (w->shared_work->term_count + work->term_count > MOST_WORK_TERMS)
             w->shared_work = tj_least(w->shared_work, tj_number(k->exprs, INT32_MAX));
-        w->shared_work = tj_plus(w->shared_work, work);
+        if (w->shared_work->weight < MOST_WORK_WEIGHT)
+            w->shared_work = tj_plus(w->shared_work, work);
     }
     tj_location spare = tj_equals(scratch, 0) ? (tj_location){"work"}
                                               : tj_new_buffer(p, tj_scaled(scratch, threads));
