@@ -134,7 +134,8 @@ static bool execute_late(py_model *self, frame *f)
         return py_raise(error);
     bool is_sound = true;
     for (int i = 0; i < self->output_count; i++) {
-        PyObject *array = is_sound ? new_output(self->dtypes[f->held], &outputs[i]) : NULL;
+        PyObject *array =
+            is_sound ? new_output(Py_NewRef(self->dtypes[f->held]), &outputs[i]) : NULL;
         if ((is_sound = array)) {
             memcpy(PyArray_DATA((PyArrayObject *)array), outputs[i].data,
                    trijet_array_bytes(&outputs[i]));
