@@ -229,6 +229,21 @@ def test_attention_masked_by_where_is_one_kernel(cpu, open_sizes):
     assert not any("softmax" in k["jets"] or k["near_misses"] for k in kernels)
 
 
+@pytest.mark.parametrize("cpu", runnable_sets())
+def test_a_lone_query_attends_to_a_cache_of_open_length(cpu):
+    g = Graph(open_sizes=True)
+    for past, depth, width in ((0, 64, 64), (37, 20, 83)):
+        keys, values = (
+            g.op("Concat", *(g.input(g.normal(2, 3, n, last), 2) for n in (past, 1)), axis=2)
+            for last in (depth, width)
+        )
+        keys = g.op("Transpose", keys, perm=[0, 1, 3, 2])
+        scores = g.op("Div", g.op("MatMul", g.input(g.normal(2, 3, 1, depth), 2), keys), 3.0)
+        g.output(g.op("MatMul", g.op("Softmax", scores), values))
+    kernels = g.check(cpu=cpu).explain()["kernels"]
+    assert [kernel["generator"] for kernel in kernels] == ["attention"] * 2
+
+
 def test_onnx_rotary_embedding_is_the_rope_jet():
     x, angles = normal(1, 2, 5, 6), normal(1, 5, 3)
     call = "RotaryEmbedding", [x, np.cos(angles), np.sin(angles)], {}, [None]

@@ -129,7 +129,7 @@ static tj_status write_attention(tj_kernel *k, const char *config)
         {"causal", .number = tj_attr_int(node, "causal") != 0},
         {"guard", .number = tj_attr_int(node, "guard") != 0},
         {"query", operand_code(k, node->in[TJ_SDPA_Q], "m", "d", "const vf element =")},
-        {"key", operand_code(k, keys, "t", "d", "block[i] =")},
+        {"key", operand_code(k, keys, "t", "d", "const vf element =")},
         {"value", operand_code(k, node->in[TJ_SDPA_V], "t", "n", "const vf element =")},
         {"mask", mask_code(k, TJ_SDPA_MASK)},
         {"second_mask", mask_code(k, TJ_SDPA_SECOND_MASK)},
