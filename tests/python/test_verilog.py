@@ -37,13 +37,13 @@ def format_of(port):
 
 
 def samples_for(model, manifest, count):
-    """A third of the numbers are the extremes of their ports."""
+    """A third of the numbers are the extremes of their ports. Doubles in give doubles out."""
     random, feeds = np.random.default_rng(0), {}
     for given, port in zip(model.inputs, manifest["ports"]["inputs"], strict=True):
         signed, width, step = format_of(port)
         low, span = -(signed << width - 1), 1 << width
         raw = random.integers(-span // 4, span + span // 4, (count, *given.shape[1:]))
-        feeds[given.name] = ((raw.clip(0, span - 1) + low) * step).astype(np.float32)
+        feeds[given.name] = (raw.clip(0, span - 1) + low) * step
     return feeds
 
 
