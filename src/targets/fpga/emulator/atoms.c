@@ -96,7 +96,8 @@ typedef struct {
 } move;
 
 /* Positions that differ between samples are taken as 0. */
-static tj_status find_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, move *m)
+static tj_status find_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, int64_t count,
+                           move *m)
 {
     tj_arena *arena = w->machine.arena;
     tj_tensor *tensors = TJ_NEW(arena, tj_tensor, atom->input_count), sources;
@@ -111,16 +112,15 @@ static tj_status find_move(tj_walk *w, const tj_node *atom, tj_operand *const *i
             memset(tensors[i].blob->data, 0, tensors[i].blob->size);
         }
     }
-    TJ_TRY(tj_find_sources(&w->machine, atom, tensors, &w->names, &sources));
-    tj_keep_blob(arena, sources.blob);
-    int64_t count = tj_tensor_count(&sources);
     *m = (move){TJ_NEW(arena, int32_t, count)};
+    TJ_TRY(tj_find_sources(&w->machine, atom, tensors, &w->names, &sources));
     for (int64_t i = 0; i < count; i++) {
         tj_place_in source = tj_source_at(&sources, i);
         m->positions[i] =
             (int32_t)(starts[source.operand < 0 ? moved : source.operand] + source.position);
         m->is_padded |= source.operand < 0;
     }
+    tj_blob_drop(sources.blob);
     return TJ_OK;
 }
 
@@ -176,7 +176,8 @@ tj_status tj_walk_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, t
         has_fixed_positions &= in[i]->tensor.blob != NULL;
     move *m = tj_table_get(&w->by_node, &atom, sizeof(tj_node *));
     if (!m || (has_fixed_positions ? moved : moved + 1) < atom->input_count) {
-        TJ_TRY(find_move(w, atom, in, m = TJ_NEW(l->arena, move, 1)));
+        TJ_TRY(
+            find_move(w, atom, in, tj_tensor_count(&out->tensor), m = TJ_NEW(l->arena, move, 1)));
         *tj_table_slot(l->arena, &w->by_node, &atom, sizeof(tj_node *)) = m;
     }
     if (!has_fixed_positions)

@@ -27,11 +27,14 @@ tj_lanes tj_emit_step(tj_drafting *l, rt_step step, const tj_lanes *operands, in
 
 int64_t tj_keep_data(tj_drafting *l, const void *bytes, size_t size)
 {
-    int64_t **offset = (int64_t **)tj_table_slot(l->arena, &l->stored_data, bytes, size);
+    const uint64_t key[] = {size, tj_hash(bytes, size, 0), tj_hash(bytes, size, 1)};
+    int64_t **offset = (int64_t **)tj_table_slot(l->arena, &l->stored_data, key, sizeof key);
     if (!*offset) {
-        *offset = tj_copy(l->arena, &(int64_t){(int64_t)l->data.length}, sizeof(int64_t));
-        tj_append(&l->data, bytes, size);
-        tj_append(&l->data, &(int64_t){0}, -size % sizeof(int64_t));
+        size_t padded = size + -size % sizeof(int64_t);
+        char *copy = tj_alloc(l->arena, padded);
+        *offset = tj_copy(l->arena, &l->data_size, sizeof(int64_t));
+        TJ_PUSH(l->arena, l->data, ((tj_piece){size ? memcpy(copy, bytes, size) : copy, padded}));
+        l->data_size += (int64_t)padded;
     }
     return **offset;
 }

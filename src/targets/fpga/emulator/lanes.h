@@ -4,6 +4,7 @@
 #ifndef TJ_TARGETS_FPGA_EMULATOR_LANES_H
 #define TJ_TARGETS_FPGA_EMULATOR_LANES_H
 
+#include "codegen/product.h"
 #include "targets/fpga/emulator/emulator.h"
 
 enum { TJ_CONSTANT_ROW = -1 };
@@ -32,7 +33,9 @@ typedef struct {
     tj_emulation *result;
     bool is_for_this_process;
     TJ_VEC(tj_draft) drafts;
-    tj_text constants, data;
+    tj_text constants;
+    TJ_VEC(tj_piece) data; /* in order, each padded to whole words */
+    int64_t data_size;
     tj_table constant_rows, conversions, tables, stored_data;
 } tj_drafting;
 

@@ -116,11 +116,14 @@ tj_status tj_link_lanes(tj_drafting *l, rt_program head)
         return tj_fail(l->arena, "the emulator would need more than 32 GiB for each thread");
     head.constants = data + tj_keep_data(l, tj_string(&l->constants), l->constants.length);
 
-    l->result->program.size = (size_t)data + l->data.length;
+    l->result->program.size = (size_t)(data + l->data_size);
     char *bytes = tj_alloc(l->arena, l->result->program.size);
     memcpy(bytes, &head, sizeof head);
     memcpy(bytes + sizeof head, steps, (size_t)head.step_count * sizeof *steps);
-    memcpy(bytes + data, tj_string(&l->data), l->data.length);
+    for (const tj_piece *piece = l->data.at; piece < l->data.at + l->data.count; piece++) {
+        memcpy(bytes + data, piece->bytes, piece->size);
+        data += (int64_t)piece->size;
+    }
     l->result->program.start = (const rt_program *)bytes;
     return TJ_OK;
 }

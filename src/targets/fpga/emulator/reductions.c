@@ -31,6 +31,15 @@ static int64_t size_of(const layout *y, role wanted)
 
 static tj_lanes terms_of(tj_walk *w, const layout *y, tj_lanes x)
 {
+    role last = ROW;
+    bool is_in_order = true; /* as a convolution's windows are, which are large */
+    for (int axis = 0; axis < y->space.rank; axis++)
+        if (y->space.dims[axis] > 1 && y->roles[axis] != COLUMN) {
+            is_in_order &= y->roles[axis] >= last && y->terms.dims[axis] > 1;
+            last = y->roles[axis];
+        }
+    if (is_in_order)
+        return x;
     int64_t count;
     const int32_t *positions = positions_by(w, y, &y->terms, (int[ROLES]){0, 1, -1, 2}, &count);
     return tj_lanes_pick(&w->drafting, x, positions, count);

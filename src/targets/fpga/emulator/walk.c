@@ -302,9 +302,7 @@ tj_status tj_fpga_emulation(tj_arena *arena, const tj_graph *graph, bool is_for_
 {
     int inputs = graph->inputs.count, outputs = graph->output->input_count;
     *emulation = (tj_emulation){.limits = TJ_NEW(arena, tj_elem, inputs)};
-    tj_walk w = {{arena, emulation, is_for_this_process, .constants = {arena}, .data = {arena}},
-                 {arena},
-                 graph};
+    tj_walk w = {{arena, emulation, is_for_this_process, .constants = {arena}}, {arena}, graph};
     tj_operand **in = TJ_NEW(arena, tj_operand *, inputs),
                *out = TJ_NEW(arena, tj_operand, outputs);
     for (int i = 0; i < inputs; i++)
