@@ -79,6 +79,46 @@ static double bell(uint64_t *counter)
     return 2 * sum - 3;
 }
 
+/* Each element moves by about half its usual size, within what the samples reach. */
+static void shake(double *x, int64_t size, int64_t known, int64_t count, const tj_hints *hints,
+                  uint64_t *counter)
+{
+    double low = 0, high = 0;
+    for (int64_t at = 0; at < known * size; at++) {
+        low = fmin(low, x[at]);
+        high = fmax(high, x[at]);
+    }
+    for (int64_t at = 0; at < size; at++) {
+        double power = 0;
+        bool is_whole = true;
+        for (int64_t sample = 0; sample < known; sample++) {
+            double value = x[sample * size + at];
+            power += value * value / (double)known;
+            is_whole &= value == floor(value);
+        }
+        for (int64_t sample = known; sample < count; sample++) {
+            double value = x[sample % known * size + at];
+            value += hints->at[at].choices ? 0 : sqrt(power) / 2 * bell(counter);
+            value = fmin(fmax(value, low), high);
+            x[sample * size + at] = is_whole ? round(value) : (float)value;
+        }
+    }
+}
+
+void tj_add_neighbours(tj_arena *arena, const tj_graph *graph, const tj_hints *hints, int64_t count,
+                       tj_probes *samples)
+{
+    uint64_t counter = 0;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        int64_t size = size_of(graph, i);
+        double *all = TJ_NEW(arena, double, count *size);
+        samples->inputs[i] =
+            memcpy(all, samples->inputs[i], (size_t)(samples->count * size) * sizeof *all);
+        shake(all, size, samples->count, count, &hints[i], &counter);
+    }
+    samples->count = count;
+}
+
 /* A position that arithmetic makes is taken from the middle of its interval. */
 static double some_position(tj_hint hint, tj_domain domain, uint64_t *counter)
 {

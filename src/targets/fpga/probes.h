@@ -18,6 +18,9 @@ double *tj_sample_sizes(const tj_graph *graph);
 /* `count` samples, `step` apart from `first` on. */
 tj_probes tj_take_samples(tj_arena *arena, const tj_graph *graph, int64_t first, double step,
                           int64_t count);
+/* Makes a few samples up to `count`, with seeded ones near them. */
+void tj_add_neighbours(tj_arena *arena, const tj_graph *graph, const tj_hints *hints, int64_t count,
+                       tj_probes *samples);
 tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, const tj_hints *hints,
                          int64_t count);
 /* For each element of a float output on these probes: what its error is a share of. */

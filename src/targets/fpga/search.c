@@ -18,6 +18,7 @@ enum {
     FEWEST_TRIALS = 30, /* with which it is worth holding error back for single knobs */
     FEWEST_PROBES = 32,
     MOST_PROBES = 256,
+    FEWEST_SAMPLES = 32, /* that are trusted to stand for all data */
     MOST_SAMPLES = 4096,
 };
 /* The share of the tolerance that is used; the rest is for data that was not seen. */
@@ -166,7 +167,7 @@ static tj_status observe(search *s)
     for (int64_t first = 0; !first || first < s->sample_count; first += s->probes.count) {
         tj_arena_release(block);
         *block = (tj_arena){.on_exhausted = s->arena->on_exhausted};
-        tj_probes data = s->sample_count
+        tj_probes data = s->sample_count > s->probes.count
                              ? tj_take_samples(block, s->graph, first, 1,
                                                tj_min(s->probes.count, s->sample_count - first))
                              : s->probes;
@@ -304,6 +305,27 @@ static tj_status find_effort(search *s)
     return TJ_OK;
 }
 
+static tj_status choose_probes(search *s, double work)
+{
+    double affordable =
+        fmax(TRIAL_WORK / fmax(work, 1), work > TRIAL_WORK ? FEWEST_PROBES / 4 : FEWEST_PROBES);
+    int64_t count = (int64_t)fmin(affordable, MOST_PROBES), known = s->sample_count;
+    if (!known) {
+        s->probes = tj_make_probes(s->config, s->graph, s->knobs->hints, count);
+        return TJ_OK;
+    }
+    double largest = 0;
+    for (int i = 0; i < s->graph->inputs.count; i++)
+        largest = fmax(largest, s->knobs->input_sizes[i]);
+    if (largest == 0)
+        return tj_fail(s->arena, "the samples are all zero, so no types can be chosen from them");
+    int64_t taken = (int64_t)fmin(affordable * 8, (double)tj_min(known, MOST_SAMPLES));
+    s->probes = tj_take_samples(s->arena, s->graph, 0, (double)known / (double)taken, taken);
+    if (known < FEWEST_SAMPLES && count > known)
+        tj_add_neighbours(s->arena, s->graph, s->knobs->hints, count, &s->probes);
+    return TJ_OK;
+}
+
 tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj_knobs *knobs)
 {
     tj_arena *arena = graph->module->arena;
@@ -329,14 +351,7 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
                        "%.1g: state them",
                        work, MOST_WORK);
 
-    double affordable =
-        fmax(TRIAL_WORK / fmax(work, 1), work > TRIAL_WORK ? FEWEST_PROBES / 4 : FEWEST_PROBES);
-    int64_t count =
-        (int64_t)fmin(affordable * (s.sample_count ? 8 : 1),
-                      s.sample_count ? (double)tj_min(s.sample_count, MOST_SAMPLES) : MOST_PROBES);
-    s.probes = s.sample_count
-                   ? tj_take_samples(arena, graph, 0, (double)s.sample_count / (double)count, count)
-                   : tj_make_probes(config, graph, knobs->hints, count);
+    TJ_TRY(choose_probes(&s, work));
     s.trial_work = SETUP_WORK + work * (double)s.probes.count;
     TJ_TRY(run_float_model(&s));
     TJ_TRY(observe(&s));
