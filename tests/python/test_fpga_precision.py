@@ -183,6 +183,28 @@ def test_samples_and_a_wider_tolerance_each_save_bits():
     assert costs[0] > costs[1] > costs[2]
 
 
+def test_a_few_samples_are_not_taken_for_all_data():
+    model, x = network(), np.clip(normal(200, 4), -2, 2)
+    assert error_of(build(model, samples=np.float32([[1, -2, 1.5, -0.7]])), model, x / 2) < 0.01
+    with pytest.raises(trijet.Error, match="samples are all zero"):
+        build(model, samples=np.zeros((5, 4)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_covered"),
+    [
+        ({"Precision": "ap_fixed<16,6>"}, True),
+        ({"Precision": {"default": "fixed<16,6>"}}, False),
+        ({"Precision": "ap_fixed<16,6>", "BlanketCoversAuto": False}, False),
+    ],
+)
+def test_auto_weights_take_a_blanket_that_the_user_wrote(keys, is_covered):
+    built = build(dense(8, 2), keys, by_name={"d": {"Precision": "auto"}})
+    types = layer(built, "d")["types"]
+    assert (types["weight"] == "fixed<16,6,TRN,WRAP,0>") == is_covered
+    assert types["result"] != "fixed<16,6,TRN,WRAP,0>"
+
+
 def test_ranges_from_samples_saturate_and_are_counted():
     nodes = [make_node("MatMul", ["x", "w"], ["y"], "d")]
     model = chain(nodes, [2], {"w": np.float32([[1.7], [-1.7]])})

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_models import X, network, sum_and_difference, weights_of
+from onnx.helper import make_node
+from small_models import X, model_of, network, sum_and_difference, weights_of
 
 import trijet
 import trijet.hls4ml as hls4ml
@@ -210,3 +211,21 @@ def test_a_live_keras_model_layer_by_layer(monkeypatch):
     assert list(wanted) == list(got) == ["fc", "fc_relu", "p"]
     for name, values in wanted.items():
         np.testing.assert_allclose(got[name], values, atol=0.02 * np.ptp(values))
+
+
+@pytest.mark.parametrize("granularity", ["model", "type", "name"])
+def test_a_default_precision_counts_at_every_granularity(granularity):
+    config = hls4ml.utils.config_from_onnx_model(network(), granularity, None, "fixed<16,6>")
+    model = hls4ml.converters.convert_from_onnx_model(network(), hls_config=config)
+    assert model.explain()[1]["types"]["weight"] == "fixed<16,6,TRN,WRAP,0>"
+
+
+def test_predict_refuses_swapped_axes_and_the_test_bench_has_its_folder(tmp_path):
+    ports = [{name: ("float32", [1, 2, 3])} for name in "xy"]
+    relu = model_of([make_node("Relu", ["x"], ["y"])], *ports)
+    model = hls4ml.converters.convert_from_onnx_model(relu, tmp_path / "p")
+    model.write()
+    assert (tmp_path / "p/tb_data").is_dir()
+    assert model.predict(np.ones((4, 6))).shape == (4, 6)
+    with pytest.raises(trijet.Error, match=r"shape \[2, 3\], not float64\[4, 3, 2\]"):
+        model.predict(np.ones((4, 3, 2)))

@@ -19,6 +19,8 @@ tj_status tj_configuration_read(tj_arena *arena, const char *path, json_t **conf
 tj_status tj_configuration_model(tj_arena *arena, const json_t *config, const char **model,
                                  const char **weights);
 
+#define TJ_HLS4ML_PRECISION "fixed<16,6>" /* the default that hls4ml writes */
+
 typedef struct {
     const char *granularity;         /* model, type or name */
     const char *precision, *maximum; /* null leaves them to the compiler */

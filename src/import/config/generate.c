@@ -43,6 +43,9 @@ tj_status tj_configuration_generate(tj_arena *arena, const json_t *layers,
         return tj_fail(arena, "the precision is not UTF-8 text");
     if (!by_name && !by_type)
         return TJ_OK;
+    if (style.precision && !strcmp(style.precision, TJ_HLS4ML_PRECISION))
+        json_object_set_new(json_object_get(*hls_config, "Model"), "BlanketCoversAuto",
+                            json_true());
     json_t *entries = json_object();
     json_object_set_new(*hls_config, by_name ? "LayerName" : "LayerType", entries);
     for (size_t i = 0; i < json_array_size(layers); i++) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "import/config/config.h"
 #include "targets/fpga/fpga.h"
 
 static const double DEFAULT_TOLERANCE = 0.01;
@@ -39,6 +40,18 @@ double tj_tolerance_of(const tj_module *module)
     return tolerance ? tolerance->f : DEFAULT_TOLERANCE;
 }
 
+/* hls4ml writes its own default into every configuration, so that one says nothing of the user. */
+static bool blanket_covers_auto(const json_t *model)
+{
+    const json_t *precision = tj_member(model, "Precision");
+    const char *blanket =
+        json_string_value(json_is_object(precision) ? tj_member(precision, "default") : precision);
+    int64_t flag;
+    return tj_read_number(tj_member(model, "BlanketCoversAuto"), &flag)
+               ? flag != 0
+               : blanket && strcmp(blanket, TJ_HLS4ML_PRECISION) != 0;
+}
+
 tj_status tj_config_read(const tj_module *module, tj_config *config)
 {
     const tj_attr *text = tj_setting(module, "config");
@@ -52,6 +65,7 @@ tj_status tj_config_read(const tj_module *module, tj_config *config)
         .by_class = tj_member(hls, "LayerType"),
         .by_name = tj_member(hls, "LayerName"),
         .as_hls4ml = says(tj_member(hls, "Model"), "Arithmetic", "hls4ml"),
+        .blanket_covers_auto = blanket_covers_auto(tj_member(hls, "Model")),
         .is_stream = says(all, "IOType", "io_stream"),
         .tolerance = tj_tolerance_of(module),
         .has_tolerance = tj_setting(module, "tolerance") != NULL,
@@ -149,6 +163,15 @@ static const json_t *type_in_section(const tj_config *c, const section *s, const
     return json_is_object(precision) ? tj_member(precision, "default") : precision;
 }
 
+/* Whether `auto` means the model's blanket to hls4ml. */
+static bool takes_default(const tj_layer *layer, const char *role)
+{
+    return strcmp(role, "result") != 0
+               ? tj_has_word(BLANKET_ROLES, role)
+               : tj_is_kind(layer, "Input Activation HardActivation ParametrizedActivation PReLU "
+                                   "Softmax Embedding");
+}
+
 tj_hw_type tj_config_type(const tj_config *config, const tj_layer *layer, const char *role,
                           int where)
 {
@@ -160,6 +183,9 @@ tj_hw_type tj_config_type(const tj_config *config, const tj_layer *layer, const 
         if (json_is_string(text) && tj_hw_type_parse(config->arena, json_string_value(text), &type))
             type = (tj_hw_type){TJ_UNSTATED};
     }
+    if (type.encoding == TJ_AUTO && where & TJ_BY_MODEL && where != TJ_BY_MODEL
+        && config->blanket_covers_auto && !config->as_hls4ml && takes_default(layer, role))
+        return tj_config_type(config, layer, role, TJ_BY_MODEL);
     return type;
 }
 

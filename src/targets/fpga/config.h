@@ -12,6 +12,7 @@ typedef struct {
     json_t *model, *by_class, *by_name; /* each may be null */
     bool as_hls4ml;                     /* its casts and tables, in place of ours */
     bool ignores_types;
+    bool blanket_covers_auto; /* the model's, where hls4ml infers nothing either */
     bool is_stream;
     double tolerance;
     bool has_tolerance;

@@ -8,7 +8,7 @@
 #define COMMON_ROLES "default result accum"
 #define MODEL_KEYS                                                                               \
     "Arithmetic BramFactor PipelineStyle PipelineInterval TraceOutput BitExact AllowDAFallback " \
-    "AllowV2Fallback ChannelsLastConversion TransposeOutputs"
+    "AllowV2Fallback ChannelsLastConversion TransposeOutputs BlanketCoversAuto"
 
 /* What a section may hold. */
 typedef struct {
@@ -85,6 +85,8 @@ static tj_status check_value(tj_arena *arena, const char *name, const json_t *va
         return TJ_OK;
     if (tj_same_key(name, "Arithmetic"))
         return check_choice(arena, value, "trijet hls4ml");
+    if (tj_same_key(name, "BlanketCoversAuto") && !tj_read_number(value, &number))
+        return tj_fail(arena, "it must be true or false");
     if (tj_same_key(name, "BramFactor") && !json_is_number(value)
         && !tj_read_number(value, &number))
         return tj_fail(arena, "it must be a number");

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -82,7 +83,10 @@ def as_feeds(model: Model, x: Any) -> dict[str, Any]:
     feeds = {}
     for port, given in zip(model.inputs, arrays, strict=True):
         array, shape = np.asarray(given), port.shape[1:]
-        if array.dtype.kind not in "fiub" or array.size % math.prod(map(int, shape)):
+        given_sizes, sizes = ([n for n in each if n != 1] for each in (array.shape[1:], shape))
+        is_transposed = given_sizes != sizes and Counter(given_sizes) == Counter(sizes)
+        is_whole = not array.size % math.prod(map(int, shape))
+        if array.dtype.kind not in "fiub" or is_transposed or not is_whole:
             found = f"{array.dtype.name}{list(array.shape)}"
             raise Error(f'"{port.name}" takes samples of the shape {list(shape)}, not {found}')
         dtype = np.float32 if array.dtype == np.float32 else np.float64

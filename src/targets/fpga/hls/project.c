@@ -135,6 +135,7 @@ static void write_scripts(tj_hls_design *design)
            {"clock_period", o->clock_period}, {"clock_uncertainty", o->clock_uncertainty},
            {"version", o->version}, {"maximum_size", o->maximum_size},
            {"asic_libraries", o->asic_libraries}, {"fifo_depths", tj_string(&design->fifo_depths)});
+    copy_file(design, "tb_data/README", "tb_data.txt");
     copy_file(design, "build_steps.tcl", "build_steps.tcl");
     copy_file(design, "build_prj.tcl", is_catapult ? "build_catapult.tcl" : "build_amd.tcl");
     if (!is_catapult)
