@@ -91,9 +91,25 @@ class Graph(random.Random):
         value = Value(self.new_name(), dtype, list(shape))
         for run in RUNS:
             self.feeds[run][value.name] = self.data(dtype, [size[run] for size in shape], limits)
-        dims = [first if first == second else f"s{first}_{second}" for first, second in shape]
+        dims = [a if a == b else f"{self.prefix}s{a}_{b}" for a, b in shape]
         self.inputs.append(helper.make_tensor_value_info(value.name, element_type(dtype), dims))
         return value
+
+    def other_feeds(self):
+        """The first run's inputs with one open size changed, which may make them invalid."""
+        shapes = {port.name: port.type.tensor_type.shape.dim for port in self.inputs}
+        symbols = sorted({d.dim_param for dims in shapes.values() for d in dims} - {""})
+        symbol, size = self.choice(symbols or [None]), self.choice([0, 0, 1, 2, 6, 16, 40])
+        return {
+            name: np.resize(
+                array,
+                [
+                    size if d.dim_param == symbol else n
+                    for d, n in zip(shapes[name], array.shape, strict=True)
+                ],
+            )
+            for name, array in self.feeds[0].items()
+        }
 
     def source(self, dtype, shape, limits=None):
         """A constant where the shape allows one, or an input."""

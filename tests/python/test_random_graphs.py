@@ -7,10 +7,12 @@ import ctypes
 import json
 import mmap
 import os
+from contextlib import closing
 
 import numpy as np
 import onnxruntime
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from random_graphs import RUNS, make_graph, model_of
 from random_rules import RULES
 
@@ -36,60 +38,104 @@ def addresses(arrays):
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def run_fenced(folder, feeds, dtypes, at_end):
+class Refusal(Exception):
+    pass
+
+
+class FencedModel:
     """Goes through the model's C interface, where the caller places the outputs too."""
-    manifest = json.loads((folder / "manifest.json").read_text())
-    library = ctypes.CDLL(folder / "libmodel.so")
-    library.model_message.restype = ctypes.c_char_p
 
-    def call(function, *arguments):
-        code = getattr(library, f"model_{function}")(*arguments)
-        assert code == 0, library.model_message(code)
+    def __init__(self, folder, dtypes):
+        self.manifest = json.loads((folder / "manifest.json").read_text())
+        self.dtypes, self.library = dtypes, ctypes.CDLL(folder / "libmodel.so")
+        self.library.model_message.restype = ctypes.c_char_p
+        self.model, self.workspace = ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("load", bytes(folder / "model.weights"), ctypes.byref(self.model))
+        self.call("workspace_new", self.model, ctypes.byref(self.workspace))
 
-    inputs = [fenced(feeds[port["name"]], at_end) for port in manifest["inputs"]]
-    known = {
-        name: size
-        for port, array in zip(manifest["inputs"], inputs, strict=True)
-        for name, size in zip(port["shape"], array.shape, strict=True)
-    }
-    sizes = np.int64([known[name] for name in manifest["symbols"]])
-    shapes = [np.zeros(len(port["shape"]), np.int64) for port in manifest["outputs"]]
-    call("output_shapes", sizes.ctypes, addresses(shapes))
-    outputs = [fenced(np.full(s, 77, t), at_end) for s, t in zip(shapes, dtypes, strict=True)]
-    model, workspace = ctypes.c_void_p(), ctypes.c_void_p()
-    call("load", bytes(folder / "model.weights"), ctypes.byref(model))
-    call("workspace_new", model, ctypes.byref(workspace))
-    call("run", workspace, sizes.ctypes, addresses(inputs), addresses(outputs))
-    library.model_workspace_free(workspace)
-    library.model_free(model)
-    return outputs
+    def close(self):
+        self.library.model_workspace_free(self.workspace)
+        self.library.model_free(self.model)
+
+    def call(self, function, *arguments):
+        if code := getattr(self.library, f"model_{function}")(*arguments):
+            raise Refusal(self.library.model_message(code))
+
+    def run(self, feeds, at_end, prefix=""):
+        """Fences the tensors whose names have the prefix."""
+
+        def place(port, array):
+            return fenced(array, at_end) if port["name"].startswith(prefix) else array
+
+        ins, outs = self.manifest["inputs"], self.manifest["outputs"]
+        inputs = [place(port, feeds[port["name"]]) for port in ins]
+        known = {
+            name: size
+            for port in ins
+            for name, size in zip(port["shape"], feeds[port["name"]].shape, strict=True)
+        }
+        sizes = np.int64([known[name] for name in self.manifest["symbols"]])
+        shapes = [np.zeros(len(port["shape"]), np.int64) for port in outs]
+        self.call("output_shapes", sizes.ctypes, addresses(shapes))
+        outputs = [
+            place(port, np.full(shape, 77, dtype))
+            for port, shape, dtype in zip(outs, shapes, self.dtypes, strict=True)
+        ]
+        self.call("run", self.workspace, sizes.ctypes, addresses(inputs), addresses(outputs))
+        return {port["name"]: array for port, array in zip(outs, outputs, strict=True)}
 
 
 def agree(result, wanted):
     if result.shape != wanted.shape or wanted.dtype.kind != "f":
         return np.array_equal(result, wanted)
-    error = np.abs(np.float64(result) - wanted).max()
-    return error <= 1e-4 * max(1, float(np.abs(wanted).max()))
+    error = np.abs(np.float64(result) - wanted).max(initial=0)
+    return error <= 1e-4 * float(np.abs(wanted).max(initial=1))
+
+
+def peer_of(graph):
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model_of([graph]).SerializeToString(), settings)
+
+
+def differences(graph, results, wanted):
+    pairs = zip(graph.outputs, wanted, strict=True)
+    return [value.name for value, array in pairs if not agree(results[value.name], array)]
+
+
+def at_other_sizes(model, graph, peer, all_feeds):
+    """They may be refused, and must touch no fence. What both runtimes accept must agree."""
+    feeds = graph.other_feeds()
+    try:
+        results = model.run(all_feeds | feeds, graph.chance(0.7), graph.prefix)
+        if not all(array.size for array in feeds.values()):  # these can crash onnxruntime
+            return []
+        wanted = peer.run(None, feeds)
+    except (Refusal, Fail, InvalidArgument, RuntimeException):
+        return []
+    shapes = [array.shape for array in feeds.values()]
+    return [f"{name} for {shapes}" for name in differences(graph, results, wanted)]
 
 
 @pytest.mark.parametrize("first", SEEDS[::PER_MODEL])
 def test_random_graphs(cli, tmp_path, first):
     graphs = [make_graph(seed, RULES) for seed in range(first, SEEDS.stop)[:PER_MODEL]]
-    values = [value for graph in graphs for value in graph.outputs]
     (tmp_path / "m.onnx").write_bytes(model_of(graphs).SerializeToString())
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 3
-    peer = onnxruntime.InferenceSession(tmp_path / "m.onnx", settings)
     options = ["--cpu", "generic" if first // PER_MODEL % 4 == 1 else "native"]
     cli("compile", "m.onnx", "-o", "out", *options)
+    dtypes = [value.dtype for graph in graphs for value in graph.outputs]
+    feeds = [{name: x for g in graphs for name, x in g.feeds[run].items()} for run in RUNS]
+    wrong = []
+    with closing(FencedModel(tmp_path / "out", dtypes)) as model:
+        results = [model.run(feeds[run], at_end=run == 0) for run in RUNS]
+        for graph in graphs:
+            peer = peer_of(graph)
+            for run in RUNS:
+                wrong += differences(graph, results[run], peer.run(None, graph.feeds[run]))
+            for _ in range(3):
+                wrong += at_other_sizes(model, graph, peer, feeds[0])
+    assert not wrong, wrong
     for run in RUNS:
-        feeds = {name: array for graph in graphs for name, array in graph.feeds[run].items()}
-        wanted = peer.run(None, feeds)
-        results = run_fenced(tmp_path / "out", feeds, [v.dtype for v in values], at_end=run == 0)
-        wrong = [
-            v.name for v, *pair in zip(values, results, wanted, strict=True) if not agree(*pair)
-        ]
-        assert not wrong, f"in run {run}"
-        np.savez(tmp_path / "in.npz", **feeds)
+        np.savez(tmp_path / "in.npz", **feeds[run])
         cli("check", "m.onnx", "-i", "in.npz", *options)
