@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/types.h>
 
-#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+#define REAL(function) ((__typeof__(failing_##function) *)dlsym(RTLD_NEXT, #function))
 
 static long calls;
 
@@ -34,21 +34,22 @@ static int fails(void)
     return is_reached("FAIL_AT");
 }
 
-ssize_t write(int file, const void *bytes, size_t size);
-int mkdir(const char *path, mode_t mode);
-int rename(const char *from, const char *to);
+ssize_t failing_write(int file, const void *bytes, size_t size) __asm__("write");
+int failing_mkdir(const char *path, mode_t mode) __asm__("mkdir");
+int failing_rename(const char *from, const char *to) __asm__("rename");
 
-ssize_t write(int file, const void *bytes, size_t size)
+ssize_t failing_write(int file, const void *bytes, size_t size)
 {
     return file > 2 && fails() ? -1 : REAL(write)(file, bytes, size);
 }
 
-int mkdir(const char *path, mode_t mode)
+int failing_mkdir(const char *path, mode_t mode)
 {
     return fails() ? -1 : REAL(mkdir)(path, mode);
 }
 
-int rename(const char *from, const char *to)
+/* A rename needs no room. */
+int failing_rename(const char *from, const char *to)
 {
     return getenv("KILL_AT") && fails() ? -1 : REAL(rename)(from, to);
 }
