@@ -2,6 +2,7 @@
 #include "driver/error.h"
 #include "driver/project.h"
 #include "extension.h"
+#include "targets/fpga/reuse.h"
 
 static bool simulate(trijet_model *model, const trijet_array *inputs, const trijet_array *outputs,
                      void *folder)
@@ -94,4 +95,37 @@ PyObject *py_archive(PyObject *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "y", &pair[1]))
         return NULL;
     return py_none_or_raise(tj_enter(NULL, archive, (void *)pair));
+}
+
+typedef struct {
+    long long n_in, n_out;
+    PyObject *list;
+} factors_request;
+
+static tj_status list_reuse_factors(tj_arena *arena, void *argument)
+{
+    const factors_request *r = argument;
+    if (r->n_in < 1 || r->n_out < 1 || r->n_in > INT32_MAX || r->n_out > INT32_MAX)
+        return tj_fail(arena, "sizes must be from 1 to %d", INT32_MAX);
+    tj_factors valid = tj_valid_reuse_factors(arena, r->n_in, r->n_out);
+    for (int i = 0; i < valid.count; i++) {
+        PyObject *factor = PyLong_FromLongLong(valid.at[i]);
+        bool is_added = factor && PyList_Append(r->list, factor) == 0;
+        Py_XDECREF(factor);
+        if (!is_added)
+            return tj_fail(arena, "out of memory");
+    }
+    return TJ_OK;
+}
+
+PyObject *py_reuse_factors(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    factors_request r;
+    if (!PyArg_ParseTuple(arguments, "LL", &r.n_in, &r.n_out) || !(r.list = PyList_New(0)))
+        return NULL;
+    trijet_error *error = tj_enter(NULL, list_reuse_factors, &r);
+    if (error)
+        Py_DECREF(r.list);
+    return error ? py_raise(error) : r.list;
 }

@@ -61,6 +61,7 @@ tj_pass py_make_pass(py_compiler *compiler, PyObject *callback, bool is_on_graph
 
 /* project.c and emulator.c */
 
+PyObject *py_reuse_factors(PyObject *module, PyObject *arguments);
 PyObject *py_project(PyObject *module, PyObject *arguments);
 PyObject *py_simulate(PyObject *self, PyObject *arguments);
 PyObject *py_emulate(PyObject *self, PyObject *arguments);

@@ -134,6 +134,7 @@ static PyType_Spec model_spec = {
     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
 
 static PyMethodDef functions[] = {{"project", py_project, METH_VARARGS},
+                                  {"reuse_factors", py_reuse_factors, METH_VARARGS},
                                   {"from_dlpack", py_from_dlpack, METH_O},
                                   {"to_dlpack", py_to_dlpack, METH_VARARGS},
                                   {NULL}};

@@ -229,3 +229,11 @@ def test_predict_refuses_swapped_axes_and_the_test_bench_has_its_folder(tmp_path
     assert model.predict(np.ones((4, 6))).shape == (4, 6)
     with pytest.raises(trijet.Error, match=r"shape \[2, 3\], not float64\[4, 3, 2\]"):
         model.predict(np.ones((4, 3, 2)))
+
+
+def test_a_back_end_lists_reuse_factors_from_divisors():
+    backend = hls4ml.backends.get_backend("Vitis")
+    assert backend.get_valid_reuse_factors(6, 4) == [1, 2, 3, 6, 12, 24]
+    assert backend.get_valid_reuse_factors(2**30, 2**30)[-1] == 2**60
+    assert backend.get_closest_reuse_factor([2, 4], 3) == 2
+    assert backend.get_valid_conv_partition_splits(2, 3) == [1, 2, 3, 6]

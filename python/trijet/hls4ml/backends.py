@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trijet import passes
+from trijet import _core, passes
 from trijet.hls4ml._missing import CUSTOM_LAYERS, missing
 from trijet.hls4ml.utils.config import create_config
 
@@ -19,6 +19,15 @@ class Backend:
 
     def get_available_flows(self) -> list[str]:
         return passes.get_backend_flows(self.name)
+
+    def get_valid_reuse_factors(self, n_in: int, n_out: int) -> list[int]:
+        return _core.reuse_factors(n_in, n_out)
+
+    def get_closest_reuse_factor(self, valid_rf: list[int], chosen_rf: float) -> int:
+        return min(valid_rf, key=lambda factor: (abs(factor - chosen_rf), factor))
+
+    def get_valid_conv_partition_splits(self, out_height: int, out_width: int) -> list[int]:
+        return _core.reuse_factors(out_height * out_width, 1)
 
     def register_pass(self, name: str, opt_cls: Any, flow: str | list[str] | None = None) -> None:
         name = passes.register_pass(name, opt_cls, backend=self.name)

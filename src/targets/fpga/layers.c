@@ -142,22 +142,17 @@ static tj_value *as_bounded_norm(tj_builder *b, const tj_node *norm)
     return x;
 }
 
-static int64_t entry(const tj_node *node, const char *name, int axis, int64_t fallback)
-{
-    return tj_attr_dims(node, name)->count ? tj_attr_dims(node, name)->at[axis]->number : fallback;
-}
-
 /* A plain convolution, by the mirrored weights, of the input with zeros between its elements. */
 static tj_value *as_convolution(tj_builder *b, const tj_node *node)
 {
     tj_value *x = node->in[TJ_DENSE_X], *w = node->in[TJ_DENSE_W];
     tj_dims shape = *tj_shape(x), index = tj_own_index(b, tj_rank(x));
     for (int i = 0; i < tj_rank(x) - 2; i++) {
-        int64_t reach = (tj_dim(w, i)->number - 1) * entry(node, "dilations", i, 1);
-        int64_t stride = entry(node, "strides", i, 1), size = tj_dim(x, 1 + i)->number;
+        int64_t reach = (tj_dim(w, i)->number - 1) * tj_window_entry(node, "dilations", i, 1);
+        int64_t stride = tj_window_entry(node, "strides", i, 1), size = tj_dim(x, 1 + i)->number;
         /* Counted from a multiple of the stride that is before the first place. */
-        tj_expr at =
-            tj_offset(index.at[1 + i], entry(node, "before", i, 0) - reach + stride * reach);
+        tj_expr at = tj_offset(index.at[1 + i],
+                               tj_window_entry(node, "before", i, 0) - reach + stride * reach);
         shape.at[1 + i] = tj_offset(tj_dim(node->out, 1 + i), reach);
         index.at[1 + i] =
             tj_plus(tj_offset(tj_over_int(at, stride), -reach),

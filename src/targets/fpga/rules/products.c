@@ -198,12 +198,6 @@ tj_signal tj_total(tj_lowering *l, tj_signal x, unsigned axes, tj_hw_type accum,
     return tj_moved(x, tj_reshape(l->b, x.value, shape));
 }
 
-static int64_t entry(const tj_node *node, const char *name, int axis, int64_t fallback)
-{
-    const tj_dims *list = tj_attr_dims(node, name);
-    return list->count ? list->at[axis]->number : fallback;
-}
-
 tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, bool as_tree)
 {
     const tj_node *node = l->node;
@@ -211,11 +205,14 @@ tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, boo
     tj_dims after = {0};
     bool hangs_over = false;
     for (int i = 0; i < tj_rank(node->out) - 2; i++) { /* a last window may pass the padding */
-        int64_t span = (entry(node, "window", i, 1) - 1) * entry(node, "dilations", i, 1) + 1;
-        int64_t end = (tj_dim(node->out, 1 + i)->number - 1) * entry(node, "strides", i, 1) + span
-                      - entry(node, "before", i, 0) - tj_dim(node->in[0], 1 + i)->number;
+        int64_t span =
+            (tj_window_entry(node, "window", i, 1) - 1) * tj_window_entry(node, "dilations", i, 1)
+            + 1;
+        int64_t end =
+            (tj_dim(node->out, 1 + i)->number - 1) * tj_window_entry(node, "strides", i, 1) + span
+            - tj_window_entry(node, "before", i, 0) - tj_dim(node->in[0], 1 + i)->number;
         tj_dims_push(&after, tj_number(b->exprs, tj_max(end, 0)));
-        hangs_over |= end > 0 || entry(node, "before", i, 0);
+        hangs_over |= end > 0 || tj_window_entry(node, "before", i, 0);
     }
     tj_attrs attrs = {0};
     for (const char *const *name = TJ_NAMES("window", "strides", "dilations", "before"); *name;
@@ -246,12 +243,13 @@ tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, boo
 static int64_t taps_counted(const tj_node *pool, int axis, int64_t position)
 {
     bool counts_padding = tj_attr_int(pool, "count_padding");
-    int64_t before = entry(pool, "before", axis, 0), size = tj_dim(pool->in[0], 1 + axis)->number;
+    int64_t before = tj_window_entry(pool, "before", axis, 0),
+            size = tj_dim(pool->in[0], 1 + axis)->number;
     int64_t first = counts_padding ? -before : 0, count = 0;
-    int64_t end = size + (counts_padding ? entry(pool, "after", axis, 0) : 0);
-    for (int64_t tap = 0; tap < entry(pool, "window", axis, 1); tap++) {
-        int64_t at = position * entry(pool, "strides", axis, 1) - before
-                     + tap * entry(pool, "dilations", axis, 1);
+    int64_t end = size + (counts_padding ? tj_window_entry(pool, "after", axis, 0) : 0);
+    for (int64_t tap = 0; tap < tj_window_entry(pool, "window", axis, 1); tap++) {
+        int64_t at = position * tj_window_entry(pool, "strides", axis, 1) - before
+                     + tap * tj_window_entry(pool, "dilations", axis, 1);
         count += at >= first && at < end;
     }
     return count;
