@@ -72,6 +72,8 @@ bool tj_has_narrow_lanes(const tj_kernel *kernel, const tj_value *value);
 /* For the emitter's own files. */
 const char *tj_narrow_form(const tj_kernel *kernel, const tj_node *map); /* a format, or null */
 const char *tj_integer_form(tj_fn fn);
+/* The floats that a cast from integers merely restores, or null. */
+const tj_value *tj_before_round_trip(const tj_kernel *kernel, const tj_node *map);
 void tj_open_scope(tj_emitter *e, bool is_guarded);
 tj_scope *tj_scope_knowing(const tj_emitter *e, const tj_dims *index);
 const char *tj_new_name(tj_emitter *e, char prefix);

@@ -1,10 +1,11 @@
 /* The vector forms of maps on 8-bit integers, their i32 sums, and bf16. */
+#include <float.h>
 #include <math.h>
 
 #include "ir/maps.h"
 #include "targets/cpu/element.h"
 
-enum { MOST_STEPS = 6 }; /* that the search for bounds goes back */
+enum { MOST_STEPS = 10 }; /* that the search for bounds goes back */
 
 typedef struct {
     double low, high;
@@ -63,6 +64,71 @@ static bounds bounds_of(const tj_value *value, int steps)
     return fits(own, value->type.elem) ? own : bounds_of_type(value->type.elem);
 }
 
+static double largest_in(const tj_value *constant)
+{
+    tj_tensor tensor = tj_tensor_of(constant);
+    double largest = 0;
+    for (int64_t i = 0, count = tj_tensor_count(&tensor); i < count; i++)
+        largest = fmax(largest, fabs(tj_tensor_at(&tensor, i)));
+    return largest;
+}
+
+/* A bound on a value's magnitude; infinite if it may be NaN. */
+static double magnitude_of(const tj_value *value, int steps)
+{
+    const tj_node *map = value->node;
+    if (tj_is_integer(value->type.elem))
+        return bounds_of_type(value->type.elem).high + 1;
+    if (value->blob)
+        return tj_is_finite(value) ? largest_in(value) : INFINITY;
+    if (!steps || map->op->atom != TJ_ATOM_MAP || value->type.elem.kind != TJ_F32)
+        return INFINITY;
+    tj_fn fn = tj_fn_of(map);
+    double bound = INFINITY;
+    if (fn == TJ_CAST || fn == TJ_ROUND)
+        bound = magnitude_of(map->in[0], steps - 1) + 1;
+    if (fn == TJ_ADD || fn == TJ_SUB || fn == TJ_MUL || fn == TJ_MIN || fn == TJ_MAX) {
+        double x = magnitude_of(map->in[0], steps - 1), y = magnitude_of(map->in[1], steps - 1);
+        bound = fn == TJ_MUL ? x * y : x + y;
+    }
+    return bound < FLT_MAX / 2 ? bound : INFINITY;
+}
+
+static bool is_never_nan(const tj_value *value)
+{
+    return isfinite(magnitude_of(value, MOST_STEPS));
+}
+
+static bool is_whole(const tj_value *value)
+{
+    double number;
+    if (tj_is(value, &tj_op_map[TJ_MIN]) || tj_is(value, &tj_op_map[TJ_MAX])
+        || tj_is(value, &tj_op_map[TJ_ADD]))
+        return tj_is_scalar(value->node->in[1], &number) && number == floor(number)
+               && is_whole(value->node->in[0]);
+    return tj_is(value, &tj_op_map[TJ_ROUND]);
+}
+
+const tj_value *tj_before_round_trip(const tj_kernel *kernel, const tj_node *map)
+{
+    const tj_value *integers = map->in[0];
+    if (tj_fn_of(map) != TJ_CAST || !tj_has_narrow_lanes(kernel, integers)
+        || !tj_is_integer(integers->type.elem) || !tj_is(integers, &tj_op_map[TJ_CAST]))
+        return NULL;
+    const tj_value *floats = integers->node->in[0];
+    return tj_type_equal(&floats->type, &map->out->type) && is_whole(floats) && is_never_nan(floats)
+                   && fits(bounds_of(floats, MOST_STEPS), integers->type.elem)
+               ? floats
+               : NULL;
+}
+
+static const char *truncation_form(const tj_node *cast, bounds own)
+{
+    if (!fits(own, TJ_ELEM(TJ_I32)))
+        return "v_to_i32(%s)";
+    return is_never_nan(cast->in[0]) ? "__builtin_convertvector(%s, vi)" : "v_truncate(%s)";
+}
+
 const char *tj_integer_form(tj_fn fn)
 {
     static const char *const forms[TJ_FN_COUNT] = {
@@ -87,10 +153,9 @@ const char *tj_narrow_form(const tj_kernel *kernel, const tj_node *map)
                                    : "__builtin_convertvector(%s, vf)";
     }
     bounds own = unwrapped_bounds(map, MOST_STEPS);
-    const char *form = !tj_is_float(from)           ? tj_integer_form(tj_fn_of(map))
-                       : !is_cast                   ? NULL
-                       : fits(own, TJ_ELEM(TJ_I32)) ? "v_truncate(%s)"
-                                                    : "v_to_i32(%s)";
+    const char *form = !tj_is_float(from) ? tj_integer_form(tj_fn_of(map))
+                       : is_cast          ? truncation_form(map, own)
+                                          : NULL;
     if (!form || to.kind == TJ_I32 || fits(own, to))
         return form;
     return tj_format(kernel->arena, to.kind == TJ_U8 ? "(%s) & 255" : "(vi)((vu)(%s) << 24) >> 24",

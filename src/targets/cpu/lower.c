@@ -91,7 +91,8 @@ static void demand(const tj_node *anchor, tj_values *stored)
 
 static bool may_end_epilogue(const tj_value *value)
 {
-    return value->type.elem.kind == TJ_F32 || tj_cpu_is_narrow(value);
+    return value->type.elem.kind == TJ_F32 ? !tj_cpu_is_better_kept_narrow(value)
+                                           : tj_cpu_is_narrow(value);
 }
 
 static tj_status group(tj_builder *b, tj_graph *graph)
@@ -137,6 +138,7 @@ tj_status tj_cpu_register(tj_registry *registry)
         tj_pass_byte_products,
         tj_pass_exact_float_products,
         tj_pass_bf16_products,
+        tj_pass_fold_steps,
         {"expand-sums", "Leaves contractions that no product kernel suits to loop nests.",
          &tj_op_contract, is_plain_sum, tj_expand},
         {"precompute", "Computes what depends only on constants, even if it grows.",
@@ -154,8 +156,8 @@ tj_status tj_cpu_register(tj_registry *registry)
         {"atoms", "Operators to atoms, products and attention.",
          TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
                   "simplify-arithmetic", "cpu:byte-products", "cpu:exact-float-products",
-                  "cpu:precompute", "cpu:bf16-products", "cpu:expand-sums", "cpu:stage-reductions",
-                  "common-subexpressions")},
+                  "cpu:precompute", "cpu:bf16-products", "cpu:fold-steps", "cpu:expand-sums",
+                  "cpu:stage-reductions", "common-subexpressions")},
         {"regroup", "Operators to kernels, with no other rewrites.", TJ_NAMES("cpu:group"),
          .required = TJ_NAMES("cpu:atoms")},
         {"compile", "Everything before code is written.", TJ_NAMES("cpu:tune", "cpu:configure"),

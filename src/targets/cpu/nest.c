@@ -7,6 +7,8 @@
 
 enum {
     ENOUGH_TASKS = 256,
+    SHORT_ROW = 4, /* of bytes, such as a pixel's colours, which move faster one by one */
+
     ROW_BLOCK = 1024, /* a long row is split into tasks of this many elements */
 };
 
@@ -37,8 +39,8 @@ static tj_emitter *write_loops(tj_kernel *kernel, nesting n)
     const char *to =
         n.splits_row ? tj_code_for(e, tj_least(tj_offset(first, ROW_BLOCK), row)) : NULL;
     tj_kind kind = kernel->result->type.elem.kind;
-    bool by_lanes =
-        kind == TJ_F32 || kind == TJ_BOOL || tj_has_narrow_lanes(kernel, kernel->result);
+    bool by_lanes = kind == TJ_F32 || kind == TJ_BOOL
+                    || (tj_has_narrow_lanes(kernel, kernel->result) && row->high > SHORT_ROW);
     tj_dims in_row = tj_unflatten(&trailing, tj_open_loop(e, row, from, to, by_lanes));
     for (int i = 0; i < in_row.count; i++)
         tj_dims_push(&index, in_row.at[i]);

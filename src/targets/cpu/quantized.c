@@ -229,6 +229,9 @@ static tj_value *slide_over_padded(tj_builder *b, const tj_node *slide, tj_value
 {
     const tj_dims *before = tj_attr_dims(slide, "before"), *after = tj_attr_dims(slide, "after");
     tj_dims shape = *tj_shape(bytes), index = tj_own_index(b, shape.count);
+    /* An image is quantized by whole vectors before its few channels are brought together. */
+    if (tj_is(bytes, &tj_op_transpose) && bytes->node->in[0]->node->op->atom == TJ_ATOM_MAP)
+        tj_annotate(bytes->node->in[0]->node, TJ_INT("stored", 1));
     for (int i = 0; i < before->count; i++) {
         shape.at[1 + i] = tj_plus(shape.at[1 + i], before->at[i]);
         index.at[1 + i] = tj_minus(index.at[1 + i], before->at[i]);
