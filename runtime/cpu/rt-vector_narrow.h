@@ -45,6 +45,20 @@ RT_INLINE vi v_to_i32(vf x)
     return result;
 }
 
+/* Floats next to this one are 1 apart, so adding it rounds, and the low bits are the integer. */
+#define RT_ROUNDER 0x1.8p23F
+
+/* round(x) within the limits, plus `zero`. x is not NaN. */
+RT_INLINE vf v_levels(vf x, float low, float high, float zero)
+{
+    return (v_clamp(x, low, high) + RT_ROUNDER) - (RT_ROUNDER - zero);
+}
+
+RT_INLINE vi vi_levels(vf x, float low, float high, int32_t zero)
+{
+    return (vi)(v_clamp(x, low, high) + RT_ROUNDER) - ((int32_t)rt_bits_of_f32(RT_ROUNDER) - zero);
+}
+
 /* Loads and stores of the first `count` lanes, given the instructions that widen and narrow. */
 #if RT_LANES == 16
 #define V_NARROW_MEMORY(name, type, widen, narrow)                                             \

@@ -110,7 +110,8 @@ def weights(g, shape, axis):
 def residual_block(g, kind=None):
     kind, channels, step = kind or g.pick(*BYTES), g.pick(16, 21), np.float32(2**-4)
     x = requantized(g, g.input(g.normal(1, channels, 6, 5), 2), kind, step)
-    y = g.op("Conv", x, weights(g, (channels, channels, 3, 3), 0), pads=[1] * 4)
+    bias = g.bytes(np.int8, channels) * step
+    y = g.op("Conv", x, weights(g, (channels, channels, 3, 3), 0), bias, pads=[1] * 4)
     y = requantized(g, g.op("Add", requantized(g, y, kind, step), x), kind, step)
     y = g.op("Conv", y, weights(g, (70, channels, 1, 1), 0))
     y = g.op("QuantizeLinear", g.op("Relu", y), step, g.zero(kind))
@@ -140,6 +141,7 @@ def test_activations_stay_bytes_between_layers(kind, tmp_path):
     source = sources_of(g.check_exactly(threads=1), tmp_path)
     assert "rt_accumulate_narrow(" in source
     assert "rt_accumulate(" not in source
+    assert " v_levels(" in source and " vi_levels(" in source
     assert "float *restrict p0" not in source and "int32_t *restrict p0" not in source
 
 

@@ -167,10 +167,12 @@ static tj_element emit_map(tj_emitter *e, const tj_node *node, const tj_dims *in
 {
     if (raised_by_one(node))
         return emit_raised(e, raised_by_one(node), index);
-    const tj_value *restored = tj_before_round_trip(e->kernel, node);
-    if (restored)
-        return tj_emit_element(e, restored, index);
     bool is_vector = varies_by_lane(e, index);
+    const tj_value *steps;
+    const char *levels = is_vector ? tj_quantization_form(e->kernel, node, &steps) : NULL;
+    if (levels)
+        return define(e, node->out, true,
+                      tj_format(e->arena, levels, tj_emit_vector(e, steps, index)));
     const char *form = vector_form(e, node), *operands[3] = {0};
     if (is_vector && !form)
         return no_vector_form;

@@ -72,8 +72,10 @@ bool tj_has_narrow_lanes(const tj_kernel *kernel, const tj_value *value);
 /* For the emitter's own files. */
 const char *tj_narrow_form(const tj_kernel *kernel, const tj_node *map); /* a format, or null */
 const char *tj_integer_form(tj_fn fn);
-/* The floats that a cast from integers merely restores, or null. */
-const tj_value *tj_before_round_trip(const tj_kernel *kernel, const tj_node *map);
+/* For the last map of a quantization, or of one that is undone at once: a shorter form of all its
+ * maps, on `steps`. Else null. */
+const char *tj_quantization_form(const tj_kernel *kernel, const tj_node *map,
+                                 const tj_value **steps);
 void tj_open_scope(tj_emitter *e, bool is_guarded);
 tj_scope *tj_scope_knowing(const tj_emitter *e, const tj_dims *index);
 const char *tj_new_name(tj_emitter *e, char prefix);

@@ -5,7 +5,7 @@
 #include "ir/maps.h"
 #include "targets/cpu/element.h"
 
-enum { MOST_STEPS = 10 }; /* that the search for bounds goes back */
+enum { MOST_STEPS = 12 }; /* that the search for bounds goes back */
 
 typedef struct {
     double low, high;
@@ -81,10 +81,14 @@ static double magnitude_of(const tj_value *value, int steps)
         return bounds_of_type(value->type.elem).high + 1;
     if (value->blob)
         return tj_is_finite(value) ? largest_in(value) : INFINITY;
+    if (map->op == &tj_op_reshape)
+        return magnitude_of(map->in[0], steps);
     if (!steps || map->op->atom != TJ_ATOM_MAP || value->type.elem.kind != TJ_F32)
         return INFINITY;
     tj_fn fn = tj_fn_of(map);
-    double bound = INFINITY;
+    double bound = INFINITY, divisor;
+    if (fn == TJ_DIV && tj_is_scalar(map->in[1], &divisor))
+        bound = magnitude_of(map->in[0], steps - 1) / fabs(divisor);
     if (fn == TJ_CAST || fn == TJ_ROUND)
         bound = magnitude_of(map->in[0], steps - 1) + 1;
     if (fn == TJ_ADD || fn == TJ_SUB || fn == TJ_MUL || fn == TJ_MIN || fn == TJ_MAX) {
@@ -99,34 +103,37 @@ static bool is_never_nan(const tj_value *value)
     return isfinite(magnitude_of(value, MOST_STEPS));
 }
 
-static bool is_whole(const tj_value *value)
+/* Steps into the first operand, if a value is `fn` of that and of a small whole number. */
+static bool take_number(const tj_value **value, tj_fn fn, double *number)
 {
-    double number;
-    if (tj_is(value, &tj_op_map[TJ_MIN]) || tj_is(value, &tj_op_map[TJ_MAX])
-        || tj_is(value, &tj_op_map[TJ_ADD]))
-        return tj_is_scalar(value->node->in[1], &number) && number == floor(number)
-               && is_whole(value->node->in[0]);
-    return tj_is(value, &tj_op_map[TJ_ROUND]);
+    const tj_node *map = (*value)->node;
+    if (map->op != &tj_op_map[fn] || !tj_is_scalar(map->in[1], number) || *number != floor(*number)
+        || fabs(*number) > UINT8_MAX || !tj_type_equal(&map->in[0]->type, &map->out->type))
+        return false;
+    *value = map->in[0];
+    return true;
 }
 
-const tj_value *tj_before_round_trip(const tj_kernel *kernel, const tj_node *map)
+const char *tj_quantization_form(const tj_kernel *kernel, const tj_node *map,
+                                 const tj_value **steps)
 {
-    const tj_value *integers = map->in[0];
-    if (tj_fn_of(map) != TJ_CAST || !tj_has_narrow_lanes(kernel, integers)
-        || !tj_is_integer(integers->type.elem) || !tj_is(integers, &tj_op_map[TJ_CAST]))
+    const tj_value *value = map->out;
+    double taken = 0, low, high, zero;
+    bool is_restored = value->type.elem.kind == TJ_F32;
+    if (is_restored && take_number(&value, TJ_SUB, &taken) && tj_is(value, &tj_op_map[TJ_CAST]))
+        value = value->node->in[0];
+    tj_elem bytes = value->type.elem;
+    if (!kernel->is_narrow || !tj_is_integer(bytes) || !tj_is(value, &tj_op_map[TJ_CAST]))
         return NULL;
-    const tj_value *floats = integers->node->in[0];
-    return tj_type_equal(&floats->type, &map->out->type) && is_whole(floats) && is_never_nan(floats)
-                   && fits(bounds_of(floats, MOST_STEPS), integers->type.elem)
-               ? floats
-               : NULL;
-}
-
-static const char *truncation_form(const tj_node *cast, bounds own)
-{
-    if (!fits(own, TJ_ELEM(TJ_I32)))
-        return "v_to_i32(%s)";
-    return is_never_nan(cast->in[0]) ? "__builtin_convertvector(%s, vi)" : "v_truncate(%s)";
+    value = value->node->in[0];
+    if (value->type.elem.kind != TJ_F32 || !take_number(&value, TJ_MIN, &high)
+        || !take_number(&value, TJ_MAX, &low) || !take_number(&value, TJ_ADD, &zero)
+        || !tj_is(value, &tj_op_map[TJ_ROUND]) || low > high || !fits((bounds){low, high}, bytes)
+        || !is_never_nan(value))
+        return NULL;
+    *steps = value->node->in[0];
+    return tj_format(kernel->arena, "%s_levels(%%s, %d, %d, %d)", is_restored ? "v" : "vi",
+                     (int)(low - zero), (int)(high - zero), (int)(zero - taken));
 }
 
 const char *tj_integer_form(tj_fn fn)
@@ -154,8 +161,8 @@ const char *tj_narrow_form(const tj_kernel *kernel, const tj_node *map)
     }
     bounds own = unwrapped_bounds(map, MOST_STEPS);
     const char *form = !tj_is_float(from) ? tj_integer_form(tj_fn_of(map))
-                       : is_cast          ? truncation_form(map, own)
-                                          : NULL;
+                       : is_cast ? (fits(own, TJ_ELEM(TJ_I32)) ? "v_truncate(%s)" : "v_to_i32(%s)")
+                                 : NULL;
     if (!form || to.kind == TJ_I32 || fits(own, to))
         return form;
     return tj_format(kernel->arena, to.kind == TJ_U8 ? "(%s) & 255" : "(vi)((vu)(%s) << 24) >> 24",

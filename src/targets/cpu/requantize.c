@@ -22,6 +22,8 @@ static bool is_byte_sums(const tj_value *value)
 static bool is_scaled_sums(const tj_value *value, int levels)
 {
     tj_value *const *in = value->node->in;
+    if (tj_is(value, &tj_op_reshape))
+        return is_scaled_sums(in[0], levels);
     if (is_map(value, TJ_MUL))
         return is_map(in[0], TJ_CAST) && is_byte_sums(in[0]->node->in[0]) && tj_is_finite(in[1]);
     return levels && (is_map(value, TJ_ADD) || is_map(value, TJ_MIN) || is_map(value, TJ_MAX))
@@ -44,6 +46,8 @@ static tj_value *in_steps(tj_builder *b, tj_value *value, tj_value *step)
     if (value->blob)
         return tj_div(b, value, step);
     tj_value *const *in = value->node->in;
+    if (tj_is(value, &tj_op_reshape))
+        return tj_reshape(b, in_steps(b, in[0], step), *tj_shape(value));
     tj_value *first = is_map(value, TJ_MUL) ? in[0] : in_steps(b, in[0], step);
     return tj_map2(b, tj_fn_of(value->node), first, in_steps(b, in[1], step));
 }
