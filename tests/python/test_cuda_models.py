@@ -197,6 +197,23 @@ def test_half_precision_keeps_sums_norms_and_ports_in_fp32():
         np.testing.assert_allclose(got, right, 1e-4, 1e-3)
 
 
+def test_half_precision_approximates_nothing_that_is_rounded_or_compared():
+    """123 times the inverse of 41 is under 3."""
+    g = Graph()
+    divisors = np.arange(1, 200, dtype=np.float32)
+
+    def three():
+        return g.op("Div", g.input(3 * divisors), g.input(divisors))
+
+    g.output(g.op("Floor", three()))
+    g.output(g.op("Cast", g.op("Cast", three(), to=7), to=1))
+    g.output(g.op("Cast", g.op("Equal", three(), 3.0), to=1))
+    g.output(stored := three())
+    g.output(g.op("Mod", g.op("ReduceMin", stored), 3.0, fmod=1))
+    for got, right in zip(check(g, "fp16").run(g.feeds), reference(g), strict=True):
+        np.testing.assert_array_equal(got, right)
+
+
 @pytest.mark.parametrize("open_sizes", [False, True])
 def test_long_sums_stay_accurate(open_sizes):
     g = Graph(open_sizes=open_sizes)

@@ -81,14 +81,18 @@ tj_stretches tj_plan_stretches(const tj_nodes *calls)
     return plan;
 }
 
-static tj_builder *begin(tj_launch *launch, tj_module *module, tj_grid grid, tj_expr *block)
+static tj_builder *begin(tj_launch *launch, const tj_stretch *stretch, tj_grid grid, tj_expr *block)
 {
+    tj_module *module = stretch->calls[0]->graph->module;
     grid.approximate = tj_is_half(tj_working_type(module));
+    for (int i = 0; i < stretch->count; i++)
+        grid.approximate &= !tj_note(stretch->calls[i], "exact");
     return launch->b = tj_tiles_begin(module, grid, block);
 }
 
-static tj_status build_alone(const tj_node *call, tj_launch *launch, tj_graph **program)
+static tj_status build_alone(const tj_stretch *stretch, tj_launch *launch, tj_graph **program)
 {
+    const tj_node *call = stretch->calls[0];
     const tj_generator *const *found = tj_cuda_generators;
     while (*found && strcmp((*found)->name, tj_note(call, "generator")->text) != 0)
         found++;
@@ -99,7 +103,7 @@ static tj_status build_alone(const tj_node *call, tj_launch *launch, tj_graph **
     const char *config = tj_note(call, "config")->text;
     tj_expr block;
     kernel.launch = launch;
-    kernel.b = begin(launch, call->graph->module, generator->grid(&kernel, config), &block);
+    kernel.b = begin(launch, stretch, generator->grid(&kernel, config), &block);
     generator->build(&kernel, config, block);
     return tj_tiles_end(kernel.b, program);
 }
@@ -139,9 +143,9 @@ tj_status tj_build_launch(const tj_stretch *stretch, tj_launch *launch, tj_graph
 {
     *launch = (tj_launch){.samples = stretch->samples};
     if (stretch->count == 1)
-        return build_alone(stretch->calls[0], launch, program);
-    tj_builder *b = begin(launch, stretch->calls[0]->graph->module,
-                          (tj_grid){stretch->samples, 1, TJ_PART_VECTOR}, &launch->sample);
+        return build_alone(stretch, launch, program);
+    tj_builder *b =
+        begin(launch, stretch, (tj_grid){stretch->samples, 1, TJ_PART_VECTOR}, &launch->sample);
     launch->sample = tj_equals(stretch->samples, 1) ? tj_number(b->exprs, 0) : launch->sample;
     tj_grid_wait(b);
     tj_launch_dependents(b);

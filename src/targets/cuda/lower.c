@@ -205,6 +205,7 @@ tj_status tj_cuda_register(tj_registry *registry)
          .transform_graph = tune},
         {"configure", "Gives each kernel the generator and config that the cost model prefers.",
          .transform_graph = configure},
+        tj_cuda_keep_exact,
     };
     const tj_flow flows[] = {
         {"merge", "Products that share an operand become one.",
@@ -217,7 +218,8 @@ tj_status tj_cuda_register(tj_registry *registry)
         {"kernels", "Operators to kernels.",
          TJ_NAMES("cuda:group", "cuda:form-chains", "cuda:narrow"),
          .required = TJ_NAMES("cuda:merge", "cuda:atoms")},
-        {"compile", "Everything before code is written.", TJ_NAMES("cuda:tune", "cuda:configure"),
+        {"compile", "Everything before code is written.",
+         TJ_NAMES("cuda:tune", "cuda:configure", "cuda:keep-exact"),
          .required = TJ_NAMES("jets", "cuda:kernels")},
     };
     for (int i = 0; i < TJ_COUNT(passes); i++)

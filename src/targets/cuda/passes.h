@@ -10,6 +10,8 @@ extern const tj_pass tj_cuda_merge_products;
 extern const tj_pass tj_cuda_form_chains;
 /* And then: what kernels hand each other is stored in the chosen precision. */
 extern const tj_pass tj_cuda_narrow;
+/* Last: kernels that must not approximate get the note "exact". */
+extern const tj_pass tj_cuda_keep_exact;
 
 /* cuBLASLt, and the fission around it, ending in null. */
 extern const tj_generator *const tj_cuda_challengers[];

@@ -144,12 +144,16 @@ tj_registers tj_as_stored(tj_tile_emitter *e, tj_registers from, int size, tj_la
     return to;
 }
 
+bool tj_is_approximated(tj_fn fn)
+{
+    return fn == TJ_EXP || fn == TJ_TANH || fn == TJ_ERF || fn == TJ_SQRT || fn == TJ_DIV;
+}
+
 const char *tj_function_code(tj_tile_emitter *e, tj_fn fn, tj_elem from, tj_elem to,
                              const char *const *operands)
 {
     bool is_single = tj_is_float(from) && from.kind != TJ_F64;
-    bool is_rough = (fn == TJ_EXP || fn == TJ_TANH || fn == TJ_ERF || fn == TJ_SQRT || fn == TJ_DIV)
-                    && tj_attr_int(e->grid, "approximate");
+    bool is_rough = tj_is_approximated(fn) && tj_attr_int(e->grid, "approximate");
     if (!is_single || (!is_rough && fn != TJ_MIN && fn != TJ_MAX))
         return tj_c_function(e->arena, fn, from, to, operands);
     tj_strings list = {(const char **)operands, tj_op_map[fn].input_count};

@@ -39,6 +39,9 @@ typedef struct {
     bool approximate; /* f32 exp, tanh, erf, sqrt and division may be off by about 1e-6 */
 } tj_grid;
 
+/* Whether `approximate` applies to this function. */
+bool tj_is_approximated(tj_fn fn);
+
 /* Starts a program, and opens its grid. `block` is the block's number. */
 tj_builder *tj_tiles_begin(tj_module *module, tj_grid grid, tj_expr *block);
 /* The program's next input: row-major global memory that starts at a multiple of 16 bytes. It may
