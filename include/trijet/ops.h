@@ -128,6 +128,9 @@ tj_value *tj_argsort(tj_builder *b, tj_value *x, tj_expr count, bool descending)
 
 extern const tj_op tj_op_interpolate, tj_op_patchify, tj_op_unpatchify;
 
+/* A neighbour's share in a cubic interpolation with the coefficient a. */
+tj_value *tj_cubic_weight(tj_builder *b, tj_value *distance, double a);
+
 /* Quantization. The scale and the zero point broadcast. */
 
 extern const tj_op tj_op_quantize, tj_op_dequantize, tj_op_dynamic_quantize, tj_op_matmul_integer,

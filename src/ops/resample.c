@@ -44,7 +44,7 @@ static tj_value *linear_weight(tj_builder *b, tj_value *distance)
 }
 
 /* Keys's kernel: ((a + 2) d - (a + 3)) d^2 + 1 up to 1, then a (d - 1) (d - 2)^2 up to 2. */
-static tj_value *cubic_weight(tj_builder *b, tj_value *distance, double a)
+tj_value *tj_cubic_weight(tj_builder *b, tj_value *distance, double a)
 {
     tj_value *d = tj_with_number(b, TJ_MIN, distance, 2);
     tj_value *near = tj_with_number(b, TJ_SUB, tj_with_number(b, TJ_MUL, d, a + 2), a + 3);
@@ -66,7 +66,7 @@ static tj_value *blend(tj_builder *b, const tj_node *node, const sampling *s, tj
     for (int offset = 1 - (int)reach; offset <= (int)reach; offset++) {
         tj_value *distance = tj_map(b, TJ_ABS, tj_with_number(b, TJ_SUB, fraction, offset));
         distance = width == 1 ? distance : tj_with_number(b, TJ_DIV, distance, width);
-        tj_value *weight = is_cubic ? cubic_weight(b, distance, tj_attr_float(node, "cubic"))
+        tj_value *weight = is_cubic ? tj_cubic_weight(b, distance, tj_attr_float(node, "cubic"))
                                     : linear_weight(b, distance);
         if (inside_only) {
             tj_expr overshoot = tj_minus(tj_offset(s->whole, offset), nearest_inside(s, offset));

@@ -1,21 +1,34 @@
 /* Attention and rotary embeddings, spelled out as exporters of older opsets spell them. */
 #include <math.h>
 
-#include "import/onnx/node.h"
+#include "import/onnx/subgraphs.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, LENGTHS };
 enum { HEADS = 1, STEPS, FEATURES };
 
-/* [batch, steps, heads * features] to [batch, heads, steps, features], unless it is that already.
- */
+tj_value *tj_onnx_split_heads(tj_builder *b, tj_value *x, tj_expr heads)
+{
+    if (tj_rank(x) != 3 || heads->high < 1)
+        return tj_reject(b, "an input must have four axes, or three and a number of heads");
+    return tj_move_axis(b, tj_split_axis(b, x, 2, heads, tj_over(tj_dim(x, 2), heads)), 2, HEADS);
+}
+
 static tj_value *split_heads(tj_builder *b, tj_onnx_node *n, tj_value *x, const char *name)
 {
     tj_expr heads = tj_number(b->exprs, tj_onnx_int(n, name, 0));
-    if (tj_rank(x) == 4)
+    return tj_rank(x) == 4 ? x : tj_onnx_split_heads(b, x, heads);
+}
+
+tj_value *tj_onnx_repeat_heads(tj_builder *b, tj_value *x, int axis, tj_expr heads)
+{
+    if (b->status || tj_dim(x, axis) == heads)
         return x;
-    if (tj_rank(x) != 3 || heads->number < 1)
-        return tj_reject(b, "an input must have four axes, or three and the attribute %s", name);
-    return tj_move_axis(b, tj_split_axis(b, x, 2, heads, tj_over(tj_dim(x, 2), heads)), 2, HEADS);
+    x = tj_unsqueeze(b, x, axis + 1);
+    tj_dims shape = *tj_shape(x);
+    shape.at[axis + 1] = tj_over(heads, tj_dim(x, axis));
+    tj_require_equal(b, tj_times(tj_dim(x, axis), shape.at[axis + 1]), heads,
+                     "the query heads and their groups");
+    return tj_merge_axes(b, tj_broadcast(b, x, shape), axis, axis + 2);
 }
 
 /* Back to the form of the node's first input. */
@@ -30,14 +43,7 @@ static tj_value *memory(tj_builder *b, tj_onnx_node *n, int input, tj_expr heads
     tj_value *x = split_heads(b, n, n->in[input], "kv_num_heads");
     tj_value *past = n->in[input == KEY ? PAST_KEY : PAST_VALUE];
     x = n->out[input] = past ? tj_concat(b, (tj_value *[]){past, x}, 2, STEPS) : x;
-    if (b->status || tj_dim(x, HEADS) == heads)
-        return x;
-    x = tj_unsqueeze(b, x, HEADS + 1);
-    tj_dims shape = *tj_shape(x);
-    shape.at[HEADS + 1] = tj_over(heads, tj_dim(x, HEADS));
-    tj_require_equal(b, tj_times(shape.at[HEADS], shape.at[HEADS + 1]), heads,
-                     "the query heads and their groups");
-    return tj_merge_axes(b, tj_broadcast(b, x, shape), HEADS, HEADS + 2);
+    return tj_onnx_repeat_heads(b, x, HEADS, heads);
 }
 
 static tj_value *as_bias(tj_builder *b, tj_value *is_seen, const tj_value *scores)
@@ -98,6 +104,14 @@ static tj_value *weigh(tj_builder *b, tj_onnx_node *n, tj_value *scores)
     return tj_select(b, is_blind, tj_like(b, weights, 0), weights);
 }
 
+static double scale_of(tj_onnx_node *n, const tj_value *queries)
+{
+    double scale = tj_onnx_float(n, "scale", NAN);
+    return isnan(scale)
+               ? 1 / sqrt((double)tj_onnx_number(n, tj_dim(queries, FEATURES), "the head size"))
+               : scale;
+}
+
 static tj_value *import_attention(tj_builder *b, tj_onnx_node *n)
 {
     tj_elem elem = n->in[QUERY]->type.elem;
@@ -106,9 +120,7 @@ static tj_value *import_attention(tj_builder *b, tj_onnx_node *n)
     tj_value *values = tj_widen(b, memory(b, n, VALUE, tj_dim(queries, HEADS)));
     if (b->status)
         return NULL;
-    double scale = tj_onnx_float(n, "scale", NAN), cap = tj_onnx_float(n, "softcap", 0);
-    if (isnan(scale))
-        scale = 1 / sqrt((double)tj_onnx_number(b, tj_dim(queries, FEATURES), "the head size"));
+    double scale = scale_of(n, queries), cap = tj_onnx_float(n, "softcap", 0);
     tj_value *stages[4], *scores = tj_matmul(b, queries, tj_move_axis(b, keys, STEPS, FEATURES));
     scores = stages[0] = tj_with_number(b, TJ_MUL, scores, scale);
     if (cap > 0)
@@ -124,6 +136,45 @@ static tj_value *import_attention(tj_builder *b, tj_onnx_node *n)
         n->out[3] = tj_cast(b, stages[shown], elem);
     tj_value *y = tj_matmul(b, tj_cast(b, stages[3], values->type.elem), values);
     return merge_heads(b, n, tj_cast(b, y, elem));
+}
+
+static tj_value *modified(tj_builder *b, tj_onnx_node *n, const char *name, tj_value *x)
+{
+    const TjOnnx__Graph *graph =
+        tj_onnx_attribute(n, name, TJ_ONNX_GRAPH) ? tj_onnx_subgraph(n, name, 1, 1) : NULL;
+    if (graph)
+        tj_onnx_import_subgraph(n->scope, graph, &x, &x);
+    return x->node ? x : tj_reject(b, "%s must give a tensor", name);
+}
+
+static tj_value *import_flex_attention(tj_builder *b, tj_onnx_node *n)
+{
+    int64_t precision = tj_onnx_int(n, "softmax_precision", 0);
+    tj_value *in[3];
+    for (int i = QUERY; i <= VALUE; i++) {
+        if (tj_rank(n->in[i]) != 4)
+            return tj_reject(b, "its inputs must have four axes");
+        in[i] = tj_onnx_repeat_heads(b, tj_widen(b, n->in[i]), HEADS, tj_dim(n->in[QUERY], HEADS));
+    }
+    tj_value *x = tj_matmul(b, in[QUERY], tj_move_axis(b, in[KEY], STEPS, FEATURES));
+    x = tj_with_number(b, TJ_MUL, x, scale_of(n, in[QUERY]));
+    x = modified(b, n, "score_mod", precision ? tj_cast(b, x, tj_onnx_elem(b, precision)) : x);
+    x = modified(b, n, "prob_mod", TJ_APPLY(b, &tj_op_softmax, TJ_IN(x)));
+    x = tj_matmul(b, tj_cast(b, x, in[VALUE]->type.elem), in[VALUE]);
+    return tj_cast(b, x, n->in[QUERY]->type.elem);
+}
+
+tj_value *tj_onnx_rotate(tj_builder *b, tj_value *x, tj_value *cosines, tj_value *sines,
+                         bool interleaved)
+{
+    tj_expr zero = tj_number(b->exprs, 0), width = tj_scaled(tj_dim(cosines, -1), 2);
+    tj_expr rest = tj_minus(tj_dim(x, FEATURES), width);
+    tj_value *y =
+        TJ_APPLY(b, &tj_op_rope, TJ_IN(tj_narrow(b, x, FEATURES, zero, width), cosines, sines),
+                 TJ_WITH(TJ_INT("interleaved", interleaved)));
+    return rest == zero ? y
+                        : tj_concat(b, (tj_value *[]){y, tj_narrow(b, x, FEATURES, width, rest)}, 2,
+                                    FEATURES);
 }
 
 /* The cosines or the sines, as [batch, 1, steps, pairs]. */
@@ -143,18 +194,14 @@ static tj_value *import_rotary_embedding(tj_builder *b, tj_onnx_node *n)
     tj_expr zero = tj_number(b->exprs, 0);
     tj_expr width = tj_number(b->exprs, tj_onnx_int(n, "rotary_embedding_dim", 0));
     width = width == zero ? tj_dim(x, FEATURES) : width;
-    tj_expr rest = tj_minus(tj_dim(x, FEATURES), width);
-    tj_value *pairs = tj_narrow(b, x, FEATURES, zero, width);
     tj_value *cosines = angles(b, n, 1, width), *sines = angles(b, n, 2, width);
-    tj_value *y = TJ_APPLY(b, &tj_op_rope, TJ_IN(pairs, cosines, sines),
-                           TJ_WITH(TJ_INT("interleaved", tj_onnx_int(n, "interleaved", 0) != 0)));
-    if (rest != zero)
-        y = tj_concat(b, (tj_value *[]){y, tj_narrow(b, x, FEATURES, width, rest)}, 2, FEATURES);
-    return merge_heads(b, n, y);
+    return merge_heads(b, n,
+                       tj_onnx_rotate(b, x, cosines, sines, tj_onnx_int(n, "interleaved", 0)));
 }
 
 const tj_onnx_rule tj_onnx_attention_rules[] = {
     {"Attention", import_attention, 3, 7},
     {"RotaryEmbedding", import_rotary_embedding, 3, 4},
+    {"ai.onnx.preview.FlexAttention", import_flex_attention, 3, 3},
     {0},
 };

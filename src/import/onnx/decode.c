@@ -77,3 +77,17 @@ tj_status tj_onnx_decode(tj_onnx_model *model)
         return TJ_OK;
     return tj_fail(model->arena, "%s", d.failure ? d.failure : diagnose(source));
 }
+
+static void release(void *arena)
+{
+    tj_arena_release(arena);
+}
+
+tj_onnx_model *tj_onnx_new_model(tj_arena *arena, tj_onnx_source *source)
+{
+    tj_onnx_model *model = TJ_NEW(arena, tj_onnx_model, 1);
+    *model = (tj_onnx_model){
+        .arena = arena, .scratch = {.on_exhausted = arena->on_exhausted}, .source = source};
+    tj_defer(arena, release, &model->scratch);
+    return model;
+}

@@ -17,10 +17,21 @@ static tj_value *import_unary(tj_builder *b, tj_onnx_node *n)
     return tj_apply(b, op, (tj_args){n->in, n->input_count, attrs.at, attrs.count});
 }
 
+/* Before opset 7 the second operand may be aligned at an axis of the first. */
+static void align_as_of_old(tj_builder *b, tj_onnx_node *n)
+{
+    if (n->opset >= 7 || !tj_onnx_int(n, "broadcast", 0) || !n->in[1])
+        return;
+    int64_t end = tj_onnx_int(n, "axis", tj_rank(n->in[0]) - tj_rank(n->in[1])) + tj_rank(n->in[1]);
+    for (end = tj_max(end, 0); end < tj_rank(n->in[0]); end++)
+        n->in[1] = tj_unsqueeze(b, n->in[1], -1);
+}
+
 /* Also for any number of operands, from left to right. */
 static tj_value *import_binary(tj_builder *b, tj_onnx_node *n)
 {
     tj_fn fn = (tj_fn)(n->callee.rule->op - tj_op_map);
+    align_as_of_old(b, n);
     if (n->callee.rule->variant == SWAPPED)
         return tj_map2(b, fn, n->in[1], n->in[0]);
     tj_value *result = n->in[0];
@@ -36,6 +47,7 @@ static tj_value *import_mean(tj_builder *b, tj_onnx_node *n)
 
 static tj_value *import_pow(tj_builder *b, tj_onnx_node *n)
 {
+    align_as_of_old(b, n);
     tj_elem elem = n->in[0]->type.elem;
     bool is_exact = tj_elem_equal(elem, n->in[1]->type.elem)
                     || (elem.kind != TJ_F16 && elem.kind != TJ_BF16
@@ -81,7 +93,7 @@ static tj_value *import_sign(tj_builder *b, tj_onnx_node *n)
 
 static tj_value *import_is_inf(tj_builder *b, tj_onnx_node *n)
 {
-    tj_value *x = n->in[0];
+    tj_value *x = tj_widen(b, n->in[0]);
     bool negative = tj_onnx_int(n, "detect_negative", 1);
     bool positive = tj_onnx_int(n, "detect_positive", 1);
     if (negative && positive)
@@ -112,17 +124,40 @@ static tj_value *import_where(tj_builder *b, tj_onnx_node *n)
     return tj_select(b, n->in[0], n->in[1], n->in[2]);
 }
 
-static tj_value *import_cast(tj_builder *b, tj_onnx_node *n)
+static tj_value *import_is_nan(tj_builder *b, tj_onnx_node *n)
 {
-    tj_onnx_allow(n, TJ_NAMES("saturate", "round_mode")); /* they concern 8-bit floats alone */
-    return tj_cast(b, n->in[0],
-                   n->in[1] ? n->in[1]->type.elem : tj_onnx_elem(b, tj_onnx_required_int(n, "to")));
+    return tj_map(b, TJ_IS_NAN, tj_is_code(n->in[0]->type.elem) ? tj_widen(b, n->in[0]) : n->in[0]);
 }
 
-static tj_value *import_identity(tj_builder *b, tj_onnx_node *n)
+static tj_elem named_type(tj_builder *b, tj_onnx_node *n)
 {
-    (void)b;
-    return n->in[0];
+    return tj_onnx_elem(b, n->opset < 6 ? tj_onnx_type_named(tj_onnx_text(n, "to", ""))
+                                        : tj_onnx_required_int(n, "to"));
+}
+
+static tj_value *import_cast(tj_builder *b, tj_onnx_node *n)
+{
+    static const int roundings[] = {TJ_UPWARD, TJ_DOWNWARD, TJ_TO_NEAREST};
+    int rounding = roundings[tj_onnx_choice(n, "round_mode", TJ_NAMES("up", "down", "nearest"))];
+    int64_t saturate = tj_onnx_int(n, "saturate", 1);
+    tj_elem to = n->in[1] ? n->in[1]->type.elem : named_type(b, n);
+    tj_value *x = n->in[0];
+    if (tj_elem_equal(x->type.elem, to))
+        return x;
+    x = tj_is_code(x->type.elem) ? tj_widen(b, x) : x;
+    if (!tj_is_code(to))
+        return tj_cast(b, x, to);
+    return TJ_APPLY(b, &tj_op_encode, TJ_IN(x),
+                    TJ_WITH(TJ_TYPE("to", to), TJ_INT("saturate", saturate),
+                            TJ_INT("rounding", to.kind == TJ_F8E8M0 ? rounding : TJ_TO_NEAREST)));
+}
+
+static tj_value *import_bit_cast(tj_builder *b, tj_onnx_node *n)
+{
+    tj_elem to = named_type(b, n);
+    if (tj_stored_bits(to) != tj_stored_bits(n->in[0]->type.elem))
+        return tj_reject(b, "the types must have the same number of bits");
+    return tj_bitcast(b, n->in[0], to);
 }
 
 static tj_value *import_dropout(tj_builder *b, tj_onnx_node *n)
@@ -130,7 +165,11 @@ static tj_value *import_dropout(tj_builder *b, tj_onnx_node *n)
     double training = 0, ratio = 0.5;
     tj_onnx_allow(n, TJ_NAMES("ratio", "seed", "is_test"));
     bool drops_nothing = n->in[1] && tj_is_scalar(n->in[1], &ratio) && ratio == 0;
-    if (n->in[2] && !drops_nothing && (!tj_is_scalar(n->in[2], &training) || training != 0))
+    if (n->in[2] && !drops_nothing && !tj_is_scalar(n->in[2], &training))
+        return tj_onnx_demand(n, n->in[2], "training_mode");
+    if (training != 0 && n->in[1] && !n->in[1]->blob)
+        return tj_onnx_demand(n, n->in[1], "the ratio");
+    if (training != 0)
         return tj_reject(b, "training_mode is not supported");
     if (tj_onnx_wants(n, 1)) {
         tj_elem elem = n->opset < 10 ? n->in[0]->type.elem : TJ_ELEM(TJ_BOOL);
@@ -146,8 +185,8 @@ static tj_value *import_clip(tj_builder *b, tj_onnx_node *n)
     if (tj_is_float(x->type.elem) && (!low || tj_is_scalar(low, &least))
         && (!high || tj_is_scalar(high, &most)))
         return tj_clamp(b, x, least, most);
-    x = low ? tj_map2(b, TJ_MAX, x, tj_reshape(b, low, (tj_dims){0})) : x;
-    return high ? tj_map2(b, TJ_MIN, x, tj_reshape(b, high, (tj_dims){0})) : x;
+    x = low ? tj_map2(b, TJ_MAX, x, tj_as_scalar(b, low)) : x;
+    return high ? tj_map2(b, TJ_MIN, x, tj_as_scalar(b, high)) : x;
 }
 
 /* Before opset 7 a vector of slopes lies along the channels. */
@@ -209,6 +248,7 @@ const tj_onnx_rule tj_onnx_elementwise_rules[] = {
     {"Asinh", UNARY(ASINH)},
     {"Atan", UNARY(ATAN)},
     {"Atanh", UNARY(ATANH)},
+    {"BitCast", import_bit_cast, 1, 1},
     {"BitShift", import_bit_shift, 2, 2},
     {"BitwiseAnd", BINARY(AND)},
     {"BitwiseNot", import_bitwise_not, 1, 1},
@@ -235,9 +275,9 @@ const tj_onnx_rule tj_onnx_elementwise_rules[] = {
     {"GreaterOrEqual", BINARY(LESS_EQUAL), SWAPPED},
     {"HardSigmoid", import_unary, 1, 1, &tj_op_hard_sigmoid},
     {"HardSwish", import_unary, 1, 1, &tj_op_hard_swish},
-    {"Identity", import_identity, 1, 1},
+
     {"IsInf", import_is_inf, 1, 1},
-    {"IsNaN", UNARY(IS_NAN)},
+    {"IsNaN", import_is_nan, 1, 1},
     {"LeakyRelu", import_unary, 1, 1, &tj_op_leaky_relu},
     {"Less", BINARY(LESS)},
     {"LessOrEqual", BINARY(LESS_EQUAL)},

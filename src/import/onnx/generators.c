@@ -3,33 +3,20 @@
 
 #include "import/onnx/node.h"
 
-enum { FLOAT_CODE = 1, INT64_CODE = 7 };
-
-/* The plain forms are tensors without their wrapping. */
 static tj_value *import_constant(tj_builder *b, tj_onnx_node *n)
 {
+    tj_value *value = NULL;
+    for (const char *const *name = TJ_NAMES("value", "value_floats", "value_ints"); *name && !value;
+         name++)
+        value = tj_onnx_tensor_attribute(n, *name);
     const TjOnnx__Attribute *given;
-    TjOnnx__Tensor plain = TJ_ONNX__TENSOR__INIT;
-    if ((given = tj_onnx_attribute(n, "value", TJ_ONNX_TENSOR)) && given->t)
-        return tj_onnx_constant(b, n->scope->model, given->t);
     if ((given = tj_onnx_attribute(n, "value_float", TJ_ONNX_FLOAT)))
         return tj_scalar(b, TJ_ELEM(TJ_F32), given->f);
     if ((given = tj_onnx_attribute(n, "value_int", TJ_ONNX_INT)))
         return tj_index(b, (tj_dims){0}, tj_number(b->exprs, given->i));
-    if ((given = tj_onnx_attribute(n, "value_floats", TJ_ONNX_FLOATS))) {
-        plain.data_type = FLOAT_CODE;
-        plain.float_data = given->floats;
-        plain.n_float_data = given->n_floats;
-    } else if ((given = tj_onnx_attribute(n, "value_ints", TJ_ONNX_INTS))) {
-        plain.data_type = INT64_CODE;
-        plain.int64_data = given->ints;
-        plain.n_int64_data = given->n_ints;
-    } else {
-        return tj_reject(b, "it has no value, or one that is sparse or a string");
-    }
-    plain.dims = &(int64_t){(int64_t)(plain.n_float_data + plain.n_int64_data)};
-    plain.n_dims = 1;
-    return tj_onnx_constant(b, n->scope->model, &plain);
+    if ((given = tj_onnx_attribute(n, "sparse_value", TJ_ONNX_ANY)) && given->sparse)
+        return tj_onnx_sparse_constant(b, n->scope->model, given->sparse);
+    return value ? value : tj_reject(b, "it has no value, or a string, which is not supported");
 }
 
 static tj_value *import_constant_of_shape(tj_builder *b, tj_onnx_node *n)
@@ -37,8 +24,8 @@ static tj_value *import_constant_of_shape(tj_builder *b, tj_onnx_node *n)
     const TjOnnx__Attribute *given = tj_onnx_attribute(n, "value", TJ_ONNX_TENSOR);
     tj_value *value = given && given->t ? tj_onnx_constant(b, n->scope->model, given->t)
                                         : tj_scalar(b, TJ_ELEM(TJ_F32), 0);
-    value = tj_reshape(b, value, (tj_dims){0});
-    return tj_broadcast(b, value, tj_onnx_list(n, 0, "shape"));
+    value = tj_as_scalar(b, value);
+    return tj_broadcast(b, value, tj_onnx_shape(n, 0, "shape"));
 }
 
 static int clamped_axis(int64_t axis, int rank)
@@ -59,15 +46,27 @@ static tj_value *import_size(tj_builder *b, tj_onnx_node *n)
     return tj_index(b, (tj_dims){0}, tj_count(n->in[0]));
 }
 
-static tj_expr range_length(tj_builder *b, tj_value *const *in)
+static tj_expr length_from_data(tj_builder *b, tj_onnx_node *n, tj_value *const *in)
 {
+    tj_value *wide[3];
+    for (int i = 0; i < 3; i++)
+        wide[i] =
+            tj_is_float(in[i]->type.elem) ? tj_widen(b, in[i]) : tj_cast(b, in[i], TJ_ELEM(TJ_I64));
+    tj_value *span = tj_cast(b, tj_sub(b, wide[1], wide[0]), TJ_ELEM(TJ_F64));
+    tj_value *count = tj_map(b, TJ_CEIL, tj_div(b, span, tj_cast(b, wide[2], span->type.elem)));
+    return tj_onnx_found_size(n, tj_with_number(b, TJ_MAX, count, 0));
+}
+
+static tj_expr range_length(tj_builder *b, tj_onnx_node *n, const tj_onnx_fraction *known)
+{
+    tj_value *const *in = n->in;
     double first, last, stride;
     if (tj_is_float(in[0]->type.elem) && tj_is_scalar(in[0], &first) && tj_is_scalar(in[1], &last)
         && tj_is_scalar(in[2], &stride) && stride != 0)
         return tj_number(b->exprs, (int64_t)fmin(fmax(ceil((last - first) / stride), 0), 0x1p60));
-    tj_onnx_fraction start = tj_onnx_element(b, in[0], 0, "start");
-    tj_onnx_fraction limit = tj_onnx_element(b, in[1], 0, "limit");
-    tj_onnx_fraction delta = tj_onnx_element(b, in[2], 0, "delta");
+    tj_onnx_fraction start = known[0], limit = known[1], delta = known[2];
+    if (!start.above || !limit.above || !delta.above)
+        return length_from_data(b, n, in);
     tj_expr span =
         tj_minus(tj_scaled(limit.above, start.below), tj_scaled(start.above, limit.below));
     tj_expr step = tj_scaled(tj_scaled(delta.above, start.below), limit.below);
@@ -82,11 +81,13 @@ static tj_value *import_range(tj_builder *b, tj_onnx_node *n)
 {
     tj_onnx_allow(n, TJ_NAMES("stash_type"));
     tj_elem elem = n->in[0]->type.elem;
-    tj_dims shape = TJ_DIMS(range_length(b, n->in));
-    if (tj_is_integer(elem)) {
-        tj_expr start = tj_onnx_element(b, n->in[0], 0, "start").above;
-        tj_expr offset = tj_times(tj_at(b, 0), tj_onnx_element(b, n->in[2], 0, "delta").above);
-        return tj_cast(b, tj_index(b, shape, tj_plus(start, offset)), elem);
+    tj_onnx_fraction known[3];
+    for (int i = 0; i < 3; i++)
+        known[i] = tj_onnx_known_element(n, n->in[i] = tj_as_scalar(b, n->in[i]));
+    tj_dims shape = TJ_DIMS(range_length(b, n, known));
+    if (tj_is_integer(elem) && known[0].above && known[2].above) {
+        tj_expr offset = tj_times(tj_at(b, 0), known[2].above);
+        return tj_cast(b, tj_index(b, shape, tj_plus(known[0].above, offset)), elem);
     }
     tj_value *delta = tj_widen(b, n->in[2]);
     tj_value *steps = tj_cast(b, tj_index(b, shape, tj_at(b, 0)), delta->type.elem);
@@ -113,7 +114,7 @@ static tj_value *import_eye_like(tj_builder *b, tj_onnx_node *n)
 static tj_value *import_trilu(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = n->in[0], *diagonals = diagonal_numbers(b, x);
-    tj_value *k = n->in[1] ? tj_reshape(b, n->in[1], (tj_dims){0}) : tj_like(b, diagonals, 0);
+    tj_value *k = n->in[1] ? tj_as_scalar(b, n->in[1]) : tj_like(b, diagonals, 0);
     tj_value *kept = tj_onnx_int(n, "upper", 1) ? tj_map2(b, TJ_LESS_EQUAL, k, diagonals)
                                                 : tj_map2(b, TJ_LESS_EQUAL, diagonals, k);
     return tj_select(b, kept, x, tj_like(b, x, 0));
@@ -122,8 +123,9 @@ static tj_value *import_trilu(tj_builder *b, tj_onnx_node *n)
 static tj_value *import_one_hot(tj_builder *b, tj_onnx_node *n)
 {
     int axis = tj_onnx_axis(b, tj_onnx_int(n, "axis", -1), tj_rank(n->in[0]) + 1);
-    tj_onnx_fraction given = tj_onnx_element(b, n->in[1], 0, "depth");
-    tj_expr depth = tj_over_int(given.above, given.below);
+    tj_onnx_fraction given = tj_onnx_known_element(n, n->in[1]);
+    tj_expr depth =
+        given.above ? tj_over_int(given.above, given.below) : tj_onnx_found_size(n, n->in[1]);
     tj_value *hot = tj_unsqueeze(b, tj_cast(b, n->in[0], TJ_ELEM(TJ_I64)), axis);
     tj_dims shape = tj_repeated(b, 1, (int)tj_max(tj_rank(hot) - axis, 1));
     shape.at[0] = depth;
@@ -134,7 +136,7 @@ static tj_value *import_one_hot(tj_builder *b, tj_onnx_node *n)
     }
     tj_value *values[2];
     for (int i = 0; i < 2; i++)
-        values[i] = tj_narrow(b, n->in[2], 0, tj_number(b->exprs, i), tj_number(b->exprs, 1));
+        values[i] = tj_pick(b, n->in[2], 0, i);
     return tj_select(b, is_hot, values[1], values[0]);
 }
 

@@ -42,13 +42,27 @@ static tj_value *import_gather_elements(tj_builder *b, tj_onnx_node *n)
                     TJ_WITH(TJ_LIST("shape", *tj_shape(n->in[1])), TJ_LIST("index", index)));
 }
 
+static tj_value *combine(tj_builder *b, const tj_values *operands, tj_dims index, const char *fn)
+{
+    return TJ_APPLY(b, &tj_op_write, operands->at, operands->count,
+                    TJ_WITH(TJ_LIST("index", index), TJ_TEXT("fn", fn)));
+}
+
+/* The element that was there counts towards a mean. */
 static tj_value *scatter(tj_builder *b, tj_onnx_node *n, const tj_values *operands, tj_dims index)
 {
-    const char *const *reductions = TJ_NAMES("none", "add", "mul", "min", "max");
+    const char *const *reductions = TJ_NAMES("none", "add", "mul", "min", "max", "mean");
     int reduction = tj_onnx_choice(n, "reduction", reductions);
-    return TJ_APPLY(
-        b, &tj_op_write, operands->at, operands->count,
-        TJ_WITH(TJ_LIST("index", index), TJ_TEXT("fn", reduction ? reductions[reduction] : "")));
+    if (strcmp(reductions[reduction], "mean") != 0)
+        return combine(b, operands, index, reduction ? reductions[reduction] : "");
+    tj_value **in = operands->at;
+    tj_elem elem = in[0]->type.elem, wide = TJ_ELEM(tj_is_float(elem) ? TJ_F64 : TJ_I64);
+    for (int i = 0; i < 2; i++)
+        in[i] = tj_cast(b, in[i], wide);
+    tj_value *sums = combine(b, operands, index, "add");
+    for (int i = 0; i < 2; i++)
+        in[i] = tj_filled(b, wide, *tj_shape(in[i]), 1);
+    return tj_cast(b, tj_div(b, sums, combine(b, operands, index, "add")), elem);
 }
 
 static tj_value *import_scatter_elements(tj_builder *b, tj_onnx_node *n)
@@ -62,12 +76,12 @@ static tj_value *import_scatter_elements(tj_builder *b, tj_onnx_node *n)
 
 /* The last axis of the indices holds coordinates, for the axes of x after `batch_rank`. Appends a
  * tensor for each coordinate, and gives the shape of what they select. */
-static tj_dims coordinate_index(tj_builder *b, const tj_onnx_node *n, int64_t batch_rank,
+static tj_dims coordinate_index(tj_builder *b, tj_onnx_node *n, int64_t batch_rank,
                                 tj_values *operands, tj_dims *shape)
 {
     tj_value *x = n->in[0], *indices = n->in[1];
     int outer = tj_rank(indices) - 1;
-    int64_t depth = tj_onnx_number(b, tj_dim(indices, -1), "the last size of the indices");
+    int64_t depth = tj_onnx_number(n, tj_dim(indices, -1), "the last size of the indices");
     if (batch_rank < 0 || batch_rank > outer || batch_rank + depth > tj_rank(x)) {
         tj_reject(b, "indices of shape %s do not fit data of rank %d",
                   tj_dims_text(b->arena, tj_shape(indices)), tj_rank(x));
@@ -82,8 +96,7 @@ static tj_dims coordinate_index(tj_builder *b, const tj_onnx_node *n, int64_t ba
     for (int i = 0; i < batch_rank; i++)
         index.at[i] = tj_times(index.at[i], tj_broadcast_stride(b, tj_dim(x, i), shape->at[i]));
     for (int i = 0; i < depth; i++) {
-        tj_value *coordinate =
-            tj_narrow(b, indices, -1, tj_number(b->exprs, i), tj_number(b->exprs, 1));
+        tj_value *coordinate = tj_pick(b, indices, -1, i);
         TJ_PUSH(b->arena, *operands, tj_reshape(b, coordinate, spread));
         tj_dims_push(&index, tj_at(b, shape->count + i));
     }
@@ -126,10 +139,26 @@ static tj_value *import_reverse_sequence(tj_builder *b, tj_onnx_node *n)
     tj_value *lengths = tj_along(b, n->in[1], x, batch), *own = tj_positions(b, x, time);
     tj_value *mirrored = tj_with_number(b, TJ_SUB, tj_sub(b, lengths, own), 1);
     tj_value *positions = tj_select(b, tj_map2(b, TJ_LESS, own, lengths), mirrored, own);
-    tj_dims index = tj_own_index(b, tj_rank(x));
-    index.at[time] = tj_at(b, index.count);
-    return TJ_APPLY(b, &tj_op_read, TJ_IN(x, tj_with_rank(b, positions, index.count)),
-                    TJ_WITH(TJ_LIST("shape", *tj_shape(x)), TJ_LIST("index", index)));
+    return tj_take_along(b, x, positions, time);
+}
+
+static tj_value *import_tensor_scatter(tj_builder *b, tj_onnx_node *n)
+{
+    tj_value *past = n->in[0], *fresh = n->in[1];
+    int axis = tj_onnx_own_axis(n, -2);
+    if (tj_rank(fresh) != tj_rank(past) || b->status)
+        return tj_reject(b, "the ranks of the cache and the update do not match");
+    for (int i = 0; i < tj_rank(past); i++)
+        if (i != axis)
+            tj_require_equal(b, tj_dim(past, i), tj_dim(fresh, i), "the cache and the update");
+    tj_value *places = tj_positions(b, fresh, axis);
+    places = n->in[2] ? tj_add(b, places, tj_along(b, n->in[2], fresh, 0)) : places;
+    if (tj_onnx_choice(n, "mode", TJ_NAMES("linear", "circular")))
+        places =
+            tj_map2(b, TJ_REM, places, tj_size_scalar(b, tj_dim(past, axis), places->type.elem));
+    else
+        places = tj_never_from_the_end(b, places, tj_dim(past, axis));
+    return tj_put_along(b, past, fresh, places, axis);
 }
 
 const tj_onnx_rule tj_onnx_indexing_rules[] = {
@@ -140,5 +169,6 @@ const tj_onnx_rule tj_onnx_indexing_rules[] = {
     {"Scatter", import_scatter_elements, 3, 3},
     {"ScatterElements", import_scatter_elements, 3, 3},
     {"ScatterND", import_scatter_nd, 3, 3},
+    {"TensorScatter", import_tensor_scatter, 2, 3},
     {0},
 };

@@ -16,12 +16,20 @@ typedef struct {
     const tj_registry *registry;
     tj_onnx_source *source;
     const TjOnnx__Model *proto;
-    tj_table blobs;     /* by address: the decoder's large allocations */
-    tj_table rules;     /* by operator */
-    tj_table functions; /* by domain, name and overload */
-    tj_table files;     /* by location: the checked path of external data */
+    tj_table blobs;        /* by address: the decoder's large allocations */
+    tj_table rules;        /* by operator */
+    tj_table functions;    /* by domain, name and overload */
+    tj_table files;        /* by location: the checked path of external data */
+    tj_table origins;      /* by symbol or region's input: the value that it comes from */
+    tj_table elements;     /* by value and position: the size that was found there */
+    tj_table counters;     /* by value: the steps of loops */
+    tj_table signed_sizes; /* by size: those found in data that may be negative */
+    const tj_graph *graph;
+    int64_t imported_nodes;
     int opset;
 } tj_onnx_model;
+
+enum { TJ_ONNX_MAX_NODES = 5000000 };
 
 static inline void *tj_onnx_find(const tj_table *table, const char *name)
 {
@@ -35,6 +43,7 @@ static inline void **tj_onnx_slot(tj_onnx_model *model, tj_table *table, const c
 
 /* decode.c */
 
+tj_onnx_model *tj_onnx_new_model(tj_arena *arena, tj_onnx_source *source);
 tj_status tj_onnx_decode(tj_onnx_model *model);
 
 /* tensors.c */
@@ -42,6 +51,13 @@ tj_status tj_onnx_decode(tj_onnx_model *model);
 /* Each rejects what it cannot represent. */
 tj_elem tj_onnx_elem(tj_builder *b, int64_t data_type);
 tj_value *tj_onnx_constant(tj_builder *b, tj_onnx_model *model, const TjOnnx__Tensor *proto);
+tj_value *tj_onnx_sparse_constant(tj_builder *b, tj_onnx_model *model,
+                                  const TjOnnx__SparseTensor *proto);
+/* "float", as ONNX spells it; and back, in any case. */
+const char *tj_onnx_type_name(int64_t data_type);
+int64_t tj_onnx_type_named(const char *name);
+/* An optional tensor counts as one that is there. Null for other kinds of port. */
+const TjOnnx__TensorType *tj_onnx_tensor_type(const TjOnnx__Port *port);
 void tj_onnx_check_size(tj_builder *b, const tj_value *value);
 
 /* external.c */

@@ -1,7 +1,7 @@
 /* Importing one node: its operands, its attributes, and the checks that every operator shares. */
 #include "import/onnx/node.h"
 
-enum { MOST_FIXED_OPERANDS = 9 };
+enum { MOST_FIXED_OPERANDS = 12 };
 
 static const TjOnnx__Attribute *find_attribute(tj_onnx_node *n, const char *name);
 
@@ -65,6 +65,22 @@ const char *tj_onnx_text(tj_onnx_node *n, const char *name, const char *fallback
     return found ? found->s : fallback;
 }
 
+tj_value *tj_onnx_tensor_attribute(tj_onnx_node *n, const char *name)
+{
+    const TjOnnx__Attribute *given = find_attribute(n, name);
+    if (!given || given->t)
+        return given ? tj_onnx_constant(n->scope->b, n->scope->model, given->t) : NULL;
+    TjOnnx__Tensor list = TJ_ONNX__TENSOR__INIT;
+    list.data_type = (int32_t)tj_onnx_type_named(given->type == TJ_ONNX_FLOATS ? "float" : "int64");
+    list.float_data = given->floats;
+    list.n_float_data = given->n_floats;
+    list.int64_data = given->ints;
+    list.n_int64_data = given->n_ints;
+    list.dims = &(int64_t){(int64_t)(given->n_floats + given->n_ints)};
+    list.n_dims = 1;
+    return tj_onnx_constant(n->scope->b, n->scope->model, &list);
+}
+
 int tj_onnx_choice(tj_onnx_node *n, const char *name, const char *const *choices)
 {
     const char *text = tj_onnx_text(n, name, "");
@@ -99,6 +115,23 @@ bool tj_onnx_wants(const tj_onnx_node *n, int output)
     return output < n->output_count && *n->proto->outputs[output];
 }
 
+tj_value *tj_onnx_with_bias(tj_builder *b, tj_value *x, tj_value *bias)
+{
+    return bias ? tj_add(b, x, bias) : x;
+}
+
+tj_value *tj_onnx_import_as(tj_onnx_node *n, const char *op_type, tj_value *const *in, int count)
+{
+    tj_builder *b = n->scope->b;
+    tj_onnx_node other = *n;
+    other.callee.rule = tj_onnx_find(&n->scope->model->rules, op_type);
+    other.in = TJ_NEW(&n->scope->model->scratch, tj_value *, count + MOST_FIXED_OPERANDS);
+    other.input_count = count;
+    memcpy(other.in, in, (size_t)count * sizeof(tj_value *));
+    tj_value *result = b->status ? NULL : other.callee.rule->import(b, &other);
+    return result ? result : tj_reject(b, "it has no result");
+}
+
 static void read_inputs(tj_builder *b, tj_onnx_node *n)
 {
     for (int i = 0; i < (int)n->proto->n_inputs; i++) {
@@ -117,6 +150,10 @@ static void read_inputs(tj_builder *b, tj_onnx_node *n)
     for (int i = 0; i < required; i++)
         if (!n->in[i])
             tj_reject(b, "its input %d is missing", i);
+    for (int i = 0; i < n->input_count && !n->callee.function && !(rule && rule->takes_sequences);
+         i++)
+        if (n->in[i] && !n->in[i]->node)
+            tj_reject(b, "its input %d must be a tensor", i);
 }
 
 static void run_importer(tj_builder *b, tj_onnx_node *n)
@@ -125,11 +162,13 @@ static void run_importer(tj_builder *b, tj_onnx_node *n)
                                : n->callee.function ? tj_onnx_call_function
                                                     : tj_onnx_call_custom;
     n->out[0] = import(b, n);
+    if (n->opset < 6)
+        find_attribute(n, "consumed_inputs");
     for (size_t i = 0; i < n->proto->n_attributes && !n->callee.function; i++)
         if (!n->asked[i])
             tj_reject(b, "the attribute \"%s\" is not supported", n->proto->attributes[i]->name);
     for (int i = 0; i < n->output_count; i++)
-        if (n->out[i])
+        if (n->out[i] && n->out[i]->node)
             tj_onnx_check_size(b, n->out[i]);
     if (b->exprs->overflowed)
         tj_reject(b,
@@ -157,6 +196,8 @@ void tj_onnx_import_node(tj_onnx_scope *scope, const TjOnnx__Node *proto, tj_val
                            : tj_copy(b->arena, name, strlen(name));
     if (!n.callee.rule && !n.callee.function && !n.callee.custom)
         tj_reject(b, "the operator is not supported");
+    if (++scope->model->imported_nodes > TJ_ONNX_MAX_NODES)
+        tj_reject(b, "with its loops, the model exceeds the limit of %d nodes", TJ_ONNX_MAX_NODES);
     read_inputs(b, &n);
     if (!b->status)
         run_importer(b, &n);

@@ -148,5 +148,6 @@ const tj_onnx_rule tj_onnx_norm_rules[] = {
     {"LRN", import_lrn, 1, 1},
     {"MeanVarianceNormalization", import_mean_variance_norm, 1, 1},
     {"RMSNormalization", import_rms_norm, 2, 2},
+    {"SimplifiedLayerNormalization", import_rms_norm, 2, 2},
     {0},
 };

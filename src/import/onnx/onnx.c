@@ -2,8 +2,7 @@
 #include "import/onnx/model.h"
 #include "ir/links.h"
 
-/* Opset 6 broadcasts by attributes, which are refused by name; models without them work. */
-enum { OLDEST_OPSET = 6, NEWEST_OPSET = 29 };
+enum { OLDEST_OPSET = 1, NEWEST_OPSET = 29 };
 
 typedef struct {
     tj_onnx_scope *scope;
@@ -39,7 +38,7 @@ static tj_status read_opsets(tj_onnx_model *model)
 
 static const TjOnnx__Shape *declared_shape(const TjOnnx__Port *port)
 {
-    return port->type && port->type->tensor ? port->type->tensor->shape : NULL;
+    return tj_onnx_tensor_type(port) ? tj_onnx_tensor_type(port)->shape : NULL;
 }
 
 static bool is_fixed(const TjOnnx__Dimension *dim)
@@ -125,18 +124,49 @@ static tj_status add_input(inputs *all, const TjOnnx__Port *port)
     tj_builder *b = all->scope->b;
     const tj_pinned_shape *pin = tj_onnx_find(&all->pins, port->name);
     const TjOnnx__Shape *shape = declared_shape(port);
-    if (!port->type || !port->type->tensor)
-        return tj_fail(b->arena, "sequences, maps and optionals are not supported");
-    if (!shape && !pin)
+    if (!tj_onnx_tensor_type(port))
+        return tj_fail(b->arena, "a sequence or a map is not supported as an input");
+    if (!shape && !pin) {
+        TJ_PUSH(b->arena, all->scope->model->source->needs.shapes,
+                tj_format(b->arena, "%s", port->name));
         return tj_fail(b->arena, "the model does not state its rank; give its shape");
+    }
     if (shape && shape->n_dims > TJ_MAX_RANK)
         return tj_fail(b->arena, "its rank exceeds the limit of %d", TJ_MAX_RANK);
-    tj_type type = {.elem = tj_onnx_elem(b, port->type->tensor->elem_type)};
+    tj_type type = {.elem = tj_onnx_elem(b, tj_onnx_tensor_type(port)->elem_type)};
     for (int i = 0; i < (pin ? pin->rank : (int)shape->n_dims); i++)
         tj_dims_push(&type.shape, pin ? tj_number(b->exprs, pin->dims[i]) : size_of(all, port, i));
     tj_value *input = tj_input(b, port->name, type);
     tj_onnx_check_size(b, input);
     tj_onnx_define(all->scope, port->name, input);
+    return b->status;
+}
+
+/* It takes the input's type, and its shape too if that is fixed. */
+static tj_status add_constant(tj_onnx_scope *scope, const tj_pinned_value *given)
+{
+    tj_builder *b = scope->b;
+    const TjOnnx__Graph *graph = scope->model->proto->graph;
+    const TjOnnx__TensorType *type = NULL;
+    for (size_t i = 0; i < graph->n_inputs; i++)
+        type = strcmp(graph->inputs[i]->name, given->input) ? type
+                                                            : tj_onnx_tensor_type(graph->inputs[i]);
+    if (!type)
+        return tj_fail(b->arena, "the model has no such input");
+    tj_value *value = tj_constant(b, &given->value), *exact = value;
+    value = tj_cast(b, value, tj_onnx_elem(b, type->elem_type));
+    if (value != exact && !tj_is_float(value->type.elem)) {
+        tj_value *is_kept = tj_map2(b, TJ_EQUAL, tj_cast(b, value, exact->type.elem), exact);
+        double all = 1;
+        if (tj_is_scalar(tj_reduce(b, TJ_MIN, is_kept, tj_axes_from(value, 0)), &all) && all == 0)
+            tj_reject(b, "the input holds %s", tj_onnx_type_name(type->elem_type));
+    }
+    tj_dims shape = {0};
+    for (size_t i = 0; type->shape && i < type->shape->n_dims; i++)
+        tj_dims_push(&shape, is_fixed(type->shape->dims[i])
+                                 ? tj_number(b->exprs, type->shape->dims[i]->value)
+                                 : tj_dim(value, (int)i));
+    tj_onnx_define(scope, given->input, type->shape ? tj_reshape(b, value, shape) : value);
     return b->status;
 }
 
@@ -160,6 +190,8 @@ static tj_status add_inputs(tj_onnx_scope *scope, const TjOnnx__Graph *graph)
 /* The declared shape is only a hint, and is often stale. */
 static tj_status check_output(tj_builder *b, const TjOnnx__Port *port, const tj_value *result)
 {
+    if (!result->node)
+        return tj_fail(b->arena, "a sequence or an empty optional is not supported as an output");
     if (!port->type || !port->type->tensor || !port->type->tensor->elem_type)
         return TJ_OK;
     tj_elem declared = tj_onnx_elem(b, port->type->tensor->elem_type);
@@ -203,6 +235,9 @@ static tj_status import_model(tj_onnx_model *model, tj_graph *graph)
     const TjOnnx__Graph *proto = model->proto->graph;
     tj_builder b = tj_builder_for(graph);
     tj_onnx_scope scope = {.model = model, .b = &b, .opset = model->opset};
+    for (int i = 0; i < model->source->constant_count; i++)
+        TJ_TRY_IN(add_constant(&scope, &model->source->constants[i]),
+                  "the constant given for \"%s\"", model->source->constants[i].input);
     tj_onnx_define_initializers(&scope, proto);
     TJ_TRY(b.status);
     TJ_TRY(add_inputs(&scope, proto));
@@ -213,21 +248,12 @@ static tj_status import_model(tj_onnx_model *model, tj_graph *graph)
     return TJ_OK;
 }
 
-static void release(void *arena)
-{
-    tj_arena_release(arena);
-}
-
 tj_status tj_import_onnx(tj_module *module, const tj_registry *registry, tj_onnx_source *source,
                          tj_graph **graph)
 {
-    tj_onnx_model *model = TJ_NEW(module->arena, tj_onnx_model, 1);
-    *model = (tj_onnx_model){.arena = module->arena,
-                             .scratch = {.on_exhausted = module->arena->on_exhausted},
-                             .registry = registry,
-                             .source = source};
-    tj_defer(module->arena, release, &model->scratch); /* for when memory runs out */
-    *graph = tj_graph_new(module);
+    tj_onnx_model *model = tj_onnx_new_model(module->arena, source);
+    model->registry = registry;
+    model->graph = *graph = tj_graph_new(module);
     tj_status status = import_model(model, *graph);
     tj_arena_release(&model->scratch);
     return status;

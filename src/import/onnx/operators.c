@@ -1,7 +1,7 @@
 /* Which operators there are, and whether a model keeps to them. */
 #include "import/onnx/node.h"
 
-enum { MAX_NODES = 5000000, NAMES_SHOWN = 5 };
+enum { NAMES_SHOWN = 5 };
 
 static bool is_standard(const char *domain)
 {
@@ -129,12 +129,32 @@ static tj_status report_unsupported(const survey *s)
 
 static void fill_tables(tj_onnx_model *model)
 {
-    static const tj_onnx_rule *const families[] = {
-        tj_onnx_attention_rules, tj_onnx_control_rules,  tj_onnx_elementwise_rules,
-        tj_onnx_generator_rules, tj_onnx_indexing_rules, tj_onnx_norm_rules,
-        tj_onnx_product_rules,   tj_onnx_quantize_rules, tj_onnx_recurrent_rules,
-        tj_onnx_reduction_rules, tj_onnx_resize_rules,   tj_onnx_shape_rules,
-        tj_onnx_window_rules,    tj_onnx_qonnx_rules};
+    static const tj_onnx_rule *const families[] = {tj_onnx_attention_rules,
+                                                   tj_onnx_classical_rules,
+                                                   tj_onnx_control_rules,
+                                                   tj_onnx_elementwise_rules,
+                                                   tj_onnx_generator_rules,
+                                                   tj_onnx_indexing_rules,
+                                                   tj_onnx_microsoft_rules,
+                                                   tj_onnx_microsoft_attention_rules,
+                                                   tj_onnx_microsoft_quantize_rules,
+                                                   tj_onnx_norm_rules,
+                                                   tj_onnx_packing_rules,
+                                                   tj_onnx_product_rules,
+                                                   tj_onnx_qonnx_rules,
+                                                   tj_onnx_quantize_rules,
+                                                   tj_onnx_random_rules,
+                                                   tj_onnx_recurrent_rules,
+                                                   tj_onnx_reduction_rules,
+                                                   tj_onnx_resize_rules,
+                                                   tj_onnx_sampling_rules,
+                                                   tj_onnx_selection_rules,
+                                                   tj_onnx_sequence_rules,
+                                                   tj_onnx_shape_rules,
+                                                   tj_onnx_signal_rules,
+                                                   tj_onnx_state_space_rules,
+                                                   tj_onnx_training_rules,
+                                                   tj_onnx_window_rules};
     for (int i = 0; i < TJ_COUNT(families); i++)
         for (const tj_onnx_rule *rule = families[i]; rule->op_type; rule++)
             *tj_onnx_slot(model, &model->rules, rule->op_type) = (void *)rule;
@@ -155,8 +175,8 @@ tj_status tj_onnx_survey(tj_onnx_model *model)
     if (total.depth >= TJ_MAX_NESTING)
         return tj_fail(model->arena, "its graphs or functions are recursive, or nested %d deep",
                        TJ_MAX_NESTING);
-    if (total.nodes > MAX_NODES)
+    if (total.nodes > TJ_ONNX_MAX_NODES)
         return tj_fail(model->arena, "its %.3g nodes exceed the limit of %d", total.nodes,
-                       MAX_NODES);
+                       TJ_ONNX_MAX_NODES);
     return TJ_OK;
 }

@@ -39,9 +39,28 @@ static tj_value *import_einsum(tj_builder *b, tj_onnx_node *n)
     return tj_einsum(b, tj_onnx_text(n, "equation", ""), n->in, n->input_count);
 }
 
+static tj_value *import_det(tj_builder *b, tj_onnx_node *n)
+{
+    return TJ_APPLY(b, &tj_op_determinant, TJ_IN(n->in[0]));
+}
+
+/* A sum of products rather than a contraction, which would store a matrix for each choice. */
+static tj_value *import_grouped_matmul(tj_builder *b, tj_onnx_node *n)
+{
+    tj_value *x = tj_widen(b, n->in[0]), *groups = n->in[2];
+    if (tj_rank(x) != 2 || tj_rank(n->in[1]) != 3 || tj_rank(groups) != 2)
+        return tj_reject(b, "it needs a matrix, a stack of matrices, and a matrix of groups");
+    int inner = tj_onnx_int(n, "transB", 0) ? 3 : 2;
+    tj_value *w = tj_widen(b, tj_gather(b, n->in[1], groups, 0));
+    tj_require_equal(b, tj_dim(x, 1), tj_dim(w, inner), "the inner dimensions of a matrix product");
+    x = tj_unsqueeze(b, tj_unsqueeze(b, x, 1), 5 - inner);
+    tj_value *y = tj_squeeze(b, tj_reduce(b, TJ_ADD, tj_mul(b, x, w), 1U << inner), 1U << inner);
+    y = n->in[3] ? tj_add(b, y, tj_widen(b, tj_gather(b, n->in[3], groups, 0))) : y;
+    return tj_cast(b, y, n->in[0]->type.elem);
+}
+
 const tj_onnx_rule tj_onnx_product_rules[] = {
-    {"Einsum", import_einsum, 1, TJ_ANY_COUNT},
-    {"Gemm", import_gemm, 2, 3},
-    {"MatMul", import_matmul, 2, 2},
-    {0},
+    {"Det", import_det, 1, 1},       {"Einsum", import_einsum, 1, TJ_ANY_COUNT},
+    {"Gemm", import_gemm, 2, 3},     {"GroupedMatMul", import_grouped_matmul, 3, 4},
+    {"MatMul", import_matmul, 2, 2}, {0},
 };

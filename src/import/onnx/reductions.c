@@ -98,7 +98,7 @@ static tj_value *import_arg_extreme(tj_builder *b, tj_onnx_node *n)
 static tj_value *import_top_k(tj_builder *b, tj_onnx_node *n)
 {
     tj_onnx_allow(n, TJ_NAMES("sorted")); /* without it, any order will do */
-    tj_dims count = n->in[1] ? tj_onnx_list(n, 1, "k")
+    tj_dims count = n->in[1] ? tj_onnx_shape(n, 1, "k")
                              : TJ_DIMS(tj_number(b->exprs, tj_onnx_required_int(n, "k")));
     tj_apply_all(b, &tj_op_top_k,
                  (tj_args){TJ_IN(n->in[0]),
@@ -124,7 +124,7 @@ static tj_value *import_running(tj_builder *b, tj_onnx_node *n)
 {
     const tj_op *op = n->callee.rule->op;
     tj_value *x = n->in[0];
-    int64_t given = tj_onnx_number(b, tj_onnx_element(b, n->in[1], 0, "axis").above, "the axis");
+    int64_t given = tj_onnx_number(n, tj_onnx_element(n, n->in[1], 0, "axis").above, "the axis");
     int axis = tj_onnx_axis(b, given, tj_rank(x));
     bool reverse = tj_onnx_int(n, "reverse", 0);
     x = reverse ? tj_flip(b, x, axis) : x;
@@ -133,6 +133,12 @@ static tj_value *import_running(tj_builder *b, tj_onnx_node *n)
                         op == &tj_op_cumprod);
     x = TJ_APPLY(b, op, TJ_IN(x), TJ_WITH(TJ_INT("axis", axis)));
     return reverse ? tj_flip(b, x, axis) : x;
+}
+
+static tj_value *import_log_cumsum_exp(tj_builder *b, tj_onnx_node *n)
+{
+    return TJ_APPLY(b, &tj_op_log_cumsum_exp, TJ_IN(n->in[0]),
+                    TJ_WITH(TJ_INT("axis", tj_onnx_own_axis(n, 0))));
 }
 
 const tj_onnx_rule tj_onnx_reduction_rules[] = {
@@ -144,6 +150,7 @@ const tj_onnx_rule tj_onnx_reduction_rules[] = {
     {"GlobalLpPool", import_global_lp_pool, 1, 1},
     {"GlobalMaxPool", import_global_pool, 1, 1, .variant = MAXIMUM},
     {"Hardmax", import_softmax, 1, 1, &tj_op_argmax},
+    {"LogCumSumExp", import_log_cumsum_exp, 1, 1},
     {"LogSoftmax", import_softmax, 1, 1, &tj_op_log_softmax},
     {"LpNormalization", import_lp_normalization, 1, 1},
     {"ReduceL1", import_reduce, 1, 2, .variant = L1},

@@ -15,6 +15,7 @@ typedef struct {
     tj_onnx_scope *scope;
     tj_value *value;
     const TjOnnx__Tensor *initializer;
+    const TjOnnx__SparseTensor *sparse;
     task *producer;
 } binding;
 
@@ -32,13 +33,23 @@ void tj_onnx_define(tj_onnx_scope *scope, const char *name, tj_value *value)
     declare(scope, name, (binding){.value = value});
 }
 
+/* An initializer that is also an input is that input's default. */
+static bool is_overridden(const tj_onnx_scope *scope, const char *name)
+{
+    const binding *known = tj_onnx_find(&scope->names, name);
+    return known && known->value;
+}
+
 void tj_onnx_define_initializers(tj_onnx_scope *scope, const TjOnnx__Graph *graph)
 {
-    if (graph->n_sparse_initializers)
-        tj_reject(scope->b, "sparse initializers are not supported");
+    for (size_t i = 0; i < graph->n_sparse_initializers; i++) {
+        const TjOnnx__SparseTensor *sparse = graph->sparse_initializers[i];
+        declare(scope, sparse->values ? sparse->values->name : "", (binding){.sparse = sparse});
+    }
     for (size_t i = 0; i < graph->n_initializers; i++)
-        declare(scope, graph->initializers[i]->name,
-                (binding){.initializer = graph->initializers[i]});
+        if (!is_overridden(scope, graph->initializers[i]->name))
+            declare(scope, graph->initializers[i]->name,
+                    (binding){.initializer = graph->initializers[i]});
 }
 
 static binding *find(const tj_onnx_scope *scope, const char *name)
@@ -66,6 +77,8 @@ tj_value *tj_onnx_lookup(tj_onnx_scope *scope, const char *name)
     binding *found = find(scope, name);
     if (!found)
         return tj_reject(scope->b, "its input \"%s\" is not defined", name);
+    if (!found->value && found->sparse)
+        found->value = tj_onnx_sparse_constant(scope->b, scope->model, found->sparse);
     if (!found->value && found->initializer) {
         found->value = tj_onnx_constant(scope->b, scope->model, found->initializer);
         name_value(found->scope, found->value, name);

@@ -3,6 +3,39 @@
 
 #include "import/onnx/node.h"
 
+/* 1 where a size is positive, else 0. */
+static tj_expr is_positive(tj_expr size)
+{
+    return tj_least(tj_greatest(size, tj_number(size->pool, 0)), tj_number(size->pool, 1));
+}
+
+/* Only the run knows which of the sizes from data is 0 or -1. */
+static void resolve_in_the_run(tj_builder *b, tj_onnx_node *n, tj_dims *shape, bool zero_copies)
+{
+    const tj_value *x = n->in[0];
+    tj_expr one = tj_number(b->exprs, 1), known = one;
+    tj_dims is_inferred = {0};
+    for (int i = 0; i < shape->count; i++) {
+        tj_expr size = shape->at[i], is_open = is_positive(tj_scaled(size, -1));
+        tj_dims_push(&is_inferred, tj_onnx_is_from_data(n, size) ? is_open : tj_offset(one, -1));
+        if (tj_onnx_is_from_data(n, size)) {
+            tj_require(b, tj_offset(size, 1), "a size to reshape to is below -1");
+            tj_expr is_zero = tj_minus(tj_minus(one, is_positive(size)), is_open);
+            size = tj_plus(size, tj_scaled(is_open, 2));
+            size = zero_copies && i < tj_rank(x) ? tj_plus(size, tj_times(is_zero, tj_dim(x, i)))
+                                                 : size;
+            shape->at[i] = tj_onnx_renamed(n, size);
+        }
+        known = tj_times(known, shape->at[i]);
+    }
+    for (int i = 0; i < shape->count; i++) {
+        if (tj_equals(is_inferred.at[i], 0) || known->high <= 0)
+            continue;
+        tj_expr rest = tj_offset(tj_over(tj_count(x), known), -1);
+        shape->at[i] = tj_onnx_renamed(n, tj_plus(shape->at[i], tj_times(is_inferred.at[i], rest)));
+    }
+}
+
 static tj_value *import_reshape(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = n->in[0];
@@ -10,9 +43,13 @@ static tj_value *import_reshape(tj_builder *b, tj_onnx_node *n)
     bool zero_copies = !tj_onnx_int(n, "allowzero", 0);
     tj_expr known = tj_number(b->exprs, 1);
     int inferred = -1;
-    for (int i = 0; i < shape.count; i++) {
-        if (zero_copies && tj_equals(shape.at[i], 0) && i < tj_rank(x))
+    if (!n->in[1] && n->opset >= 5)
+        return tj_reject(b, "its input 1 is missing");
+    for (int i = 0; i < shape.count && i < tj_rank(x); i++)
+        if (zero_copies && tj_equals(shape.at[i], 0))
             shape.at[i] = tj_dim(x, i);
+    resolve_in_the_run(b, n, &shape, zero_copies);
+    for (int i = 0; i < shape.count; i++) {
         if (tj_equals(shape.at[i], -1) && inferred < 0)
             inferred = i;
         else if (shape.at[i]->high < 0)
@@ -73,14 +110,14 @@ static tj_value *import_transpose(tj_builder *b, tj_onnx_node *n)
 
 static tj_value *import_expand(tj_builder *b, tj_onnx_node *n)
 {
-    tj_dims shape = tj_onnx_list(n, 1, "shape");
+    tj_dims shape = tj_onnx_shape(n, 1, "shape");
     return tj_broadcast(b, n->in[0], tj_common_shape(b, tj_shape(n->in[0]), &shape));
 }
 
 static tj_value *import_tile(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = n->in[0];
-    tj_dims shape = tj_onnx_list(n, 1, "repeats"), index = tj_own_index(b, shape.count);
+    tj_dims shape = tj_onnx_shape(n, 1, "repeats"), index = tj_own_index(b, shape.count);
     if (shape.count != tj_rank(x))
         return tj_reject(b, "it has %d repeats for rank %d", shape.count, tj_rank(x));
     for (int i = 0; i < shape.count; i++) {
@@ -94,7 +131,7 @@ static tj_value *import_tile(tj_builder *b, tj_onnx_node *n)
 /* Empty parts are dropped, since exporters leave their other sizes unmatched. */
 static tj_value *import_concat(tj_builder *b, tj_onnx_node *n)
 {
-    int64_t axis = tj_onnx_required_int(n, "axis");
+    int64_t axis = n->opset < 4 ? tj_onnx_int(n, "axis", 1) : tj_onnx_required_int(n, "axis");
     tj_values parts = {0};
     for (int i = 0; i < n->input_count; i++)
         if (!tj_equals(tj_dim(n->in[i], (int)axis), 0))
@@ -109,7 +146,7 @@ static tj_value *import_split(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = n->in[0];
     int axis = tj_onnx_own_axis(n, 0), count = n->output_count;
-    tj_onnx_sizes sizes = tj_onnx_long_list(n, 1, "split");
+    tj_onnx_sizes sizes = tj_onnx_long_shape(n, 1, "split");
     if (!count || (sizes.count && sizes.count != count)
         || tj_onnx_int(n, "num_outputs", count) != count)
         return tj_reject(b, "the number of parts does not match its %d outputs", count);
@@ -138,8 +175,7 @@ static tj_expr from_the_front(tj_expr position, tj_expr size)
         return tj_offset(zero, -1);
     if (tj_proves_nonnegative(position))
         return position;
-    tj_expr is_negative = tj_least(tj_greatest(tj_scaled(position, -1), zero), tj_offset(zero, 1));
-    return tj_plus(position, tj_times(is_negative, size));
+    return tj_plus(position, tj_times(is_positive(tj_scaled(position, -1)), size));
 }
 
 /* Each bound is clamped on one side only: past the other, the slice is empty anyway. */
@@ -171,12 +207,17 @@ static tj_value *import_slice(tj_builder *b, tj_onnx_node *n)
     bool is_whole = true;
     for (int i = 0; i < firsts.count; i++) {
         int axis = axis_count ? axes[i] : i;
-        int64_t step = tj_onnx_number(b, strides.at[i], "a step");
+        int64_t step = tj_onnx_number(n, strides.at[i], "a step");
         step = tj_max(tj_min(step, TJ_MAX_TENSOR_BYTES), -TJ_MAX_TENSOR_BYTES);
         if (!step)
             return tj_reject(b, "a step cannot be 0");
         starts.at[axis] = firsts.at[i];
         shape.at[axis] = slice_length(&starts.at[axis], ends.at[i], step, tj_dim(x, axis));
+        if (tj_onnx_is_from_data(n, firsts.at[i]) || tj_onnx_is_from_data(n, ends.at[i])) {
+            starts.at[axis] =
+                tj_onnx_renamed(n, tj_greatest(starts.at[axis], tj_number(b->exprs, 0)));
+            shape.at[axis] = tj_onnx_renamed(n, shape.at[axis]);
+        }
         steps.at[axis] = tj_number(b->exprs, shape.at[axis]->high > 1 ? step : 1);
         is_whole &= step == 1 && shape.at[axis] == tj_dim(x, axis);
     }
@@ -214,7 +255,7 @@ static tj_value *crop(tj_builder *b, tj_value *x, padding *p)
 static tj_value *import_pad(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = n->in[0], *value = n->in[2];
-    tj_onnx_sizes pads = tj_onnx_long_list(n, 1, "pads");
+    tj_onnx_sizes pads = tj_onnx_long_list(n, 1, n->opset < 2 ? "paddings" : "pads");
     int axes[TJ_MAX_RANK],
         count = n->in[3] ? tj_onnx_axis_list(n, 3, tj_rank(x), axes) : tj_rank(x);
     if (pads.count != 2 * count)
@@ -233,16 +274,36 @@ static tj_value *import_pad(tj_builder *b, tj_onnx_node *n)
         return pad(b, x, &p, fill);
     tj_value *inside =
         pad(b, tj_broadcast(b, tj_scalar(b, TJ_ELEM(TJ_BOOL), 1), *tj_shape(x)), &p, 0);
-    tj_value *padded = pad(b, x, &p, 0);
-    return tj_select(b, inside, padded, tj_reshape(b, value, (tj_dims){0}));
+    tj_value *y = pad(b, x, &p, 0);
+    return tj_select(b, inside, y, tj_as_scalar(b, value));
+}
+
+static tj_value *import_center_crop_pad(tj_builder *b, tj_onnx_node *n)
+{
+    tj_value *x = n->in[0];
+    tj_dims sizes = tj_onnx_shape(n, 1, "shape"), shape = *tj_shape(x),
+            index = tj_own_index(b, tj_rank(x));
+    int axes[TJ_MAX_RANK], count = tj_onnx_axis_list(n, TJ_ONNX_NO_INPUT, tj_rank(x), axes);
+    if (b->status || sizes.count != (count ? count : tj_rank(x)))
+        return tj_reject(b, "it needs a size for each axis");
+    for (int i = 0; i < sizes.count; i++) {
+        int axis = count ? axes[i] : i;
+        tj_expr excess = tj_minus(shape.at[axis], sizes.at[i]), zero = tj_number(b->exprs, 0);
+        tj_expr cut = tj_over_int(tj_greatest(excess, zero), 2);
+        tj_expr added = tj_over_int(tj_greatest(tj_scaled(excess, -1), zero), 2);
+        index.at[axis] = tj_plus(index.at[axis], tj_minus(cut, added));
+        shape.at[axis] = sizes.at[i];
+    }
+    return tj_read_padded(b, x, shape, index, 0);
 }
 
 const tj_onnx_rule tj_onnx_shape_rules[] = {
+    {"CenterCropPad", import_center_crop_pad, 2, 2},
     {"Concat", import_concat, 1, TJ_ANY_COUNT},
     {"Expand", import_expand, 2, 2},
     {"Flatten", import_flatten, 1, 1},
     {"Pad", import_pad, 1, 4},
-    {"Reshape", import_reshape, 2, 2},
+    {"Reshape", import_reshape, 1, 2},
     {"Slice", import_slice, 1, 5},
     {"Split", import_split, 1, 2},
     {"Squeeze", import_squeeze, 1, 2},

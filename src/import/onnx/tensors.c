@@ -27,18 +27,18 @@ static const struct {
     {"complex64", UNSUPPORTED},
     {"complex128", UNSUPPORTED},
     {"bfloat16", TJ_BF16},
-    {"float8e4m3fn", UNSUPPORTED},
-    {"float8e4m3fnuz", UNSUPPORTED},
-    {"float8e5m2", UNSUPPORTED},
-    {"float8e5m2fnuz", UNSUPPORTED},
-    {"uint4", UNSUPPORTED},
-    {"int4", UNSUPPORTED},
-    {"float4e2m1", UNSUPPORTED},
-    {"float8e8m0", UNSUPPORTED},
-    {"uint2", UNSUPPORTED},
-    {"int2", UNSUPPORTED},
-    {"float6e2m3", UNSUPPORTED},
-    {"float6e3m2", UNSUPPORTED},
+    {"float8e4m3fn", TJ_F8E4M3FN},
+    {"float8e4m3fnuz", TJ_F8E4M3FNUZ},
+    {"float8e5m2", TJ_F8E5M2},
+    {"float8e5m2fnuz", TJ_F8E5M2FNUZ},
+    {"uint4", TJ_U4},
+    {"int4", TJ_I4},
+    {"float4e2m1", TJ_F4E2M1},
+    {"float8e8m0", TJ_F8E8M0},
+    {"uint2", TJ_U2},
+    {"int2", TJ_I2},
+    {"float6e2m3", TJ_F6E2M3},
+    {"float6e3m2", TJ_F6E3M2},
 };
 
 tj_elem tj_onnx_elem(tj_builder *b, int64_t data_type)
@@ -50,6 +50,26 @@ tj_elem tj_onnx_elem(tj_builder *b, int64_t data_type)
     else
         return TJ_ELEM((uint8_t)data_types[data_type].kind);
     return TJ_ELEM(TJ_F32);
+}
+
+const char *tj_onnx_type_name(int64_t data_type)
+{
+    return data_types[data_type > 0 && data_type < TJ_COUNT(data_types) ? data_type : 0].name;
+}
+
+int64_t tj_onnx_type_named(const char *name)
+{
+    int64_t code = TJ_COUNT(data_types) - 1;
+    while (code && strcasecmp(data_types[code].name, name) != 0)
+        code--;
+    return code;
+}
+
+const TjOnnx__TensorType *tj_onnx_tensor_type(const TjOnnx__Port *port)
+{
+    const TjOnnx__Type *type =
+        port->type && port->type->maybe ? port->type->maybe->element : port->type;
+    return type ? type->tensor : NULL;
 }
 
 void tj_onnx_check_size(tj_builder *b, const tj_value *value)
@@ -95,9 +115,8 @@ static array typed_data(const TjOnnx__Tensor *proto, tj_elem elem)
     }
 }
 
-static tj_status read_contents(tj_onnx_model *model, const TjOnnx__Tensor *proto, tj_tensor *tensor)
+static tj_status read_elements(tj_onnx_model *model, const TjOnnx__Tensor *proto, tj_tensor *tensor)
 {
-    TJ_TRY(read_dims(model->arena, proto, tensor));
     size_t count = (size_t)tj_tensor_count(tensor), width = (size_t)tj_elem_size(tensor->elem);
     if (proto->data_location == EXTERNAL)
         return tj_onnx_read_external(model, proto, count * width, tensor);
@@ -122,6 +141,26 @@ static tj_status read_contents(tj_onnx_model *model, const TjOnnx__Tensor *proto
     return TJ_OK;
 }
 
+/* Codes of fewer than 8 bits are stored end to end, except those of 6 outside raw data. */
+static tj_status read_contents(tj_onnx_model *model, const TjOnnx__Tensor *proto, tj_tensor *tensor)
+{
+    TJ_TRY(read_dims(model->arena, proto, tensor));
+    int bits = tj_stored_bits(tensor->elem), pitch = bits == 6 && proto->n_int32_data ? 8 : bits;
+    if (bits >= 8)
+        return read_elements(model, proto, tensor);
+    int64_t count = tj_tensor_count(tensor);
+    tj_tensor packed = {TJ_ELEM(TJ_U8), 1, {tj_ceil_div(count * pitch, 8)}};
+    tj_status status = read_elements(model, proto, &packed);
+    status = status ? status : tj_tensor_allocate(model->arena, tensor);
+    for (int64_t i = 0; !status && i < count; i++) {
+        const uint8_t *at = (const uint8_t *)packed.blob->data + i * pitch / 8;
+        int shift = (int)(i * pitch % 8), word = at[0] | (shift + bits > 8 ? at[1] << 8 : 0);
+        ((uint8_t *)tensor->blob->data)[i] = (uint8_t)(word >> shift & ((1 << bits) - 1));
+    }
+    tj_blob_drop(packed.blob);
+    return status;
+}
+
 tj_value *tj_onnx_constant(tj_builder *b, tj_onnx_model *model, const TjOnnx__Tensor *proto)
 {
     bool was_sound = !b->status;
@@ -133,4 +172,23 @@ tj_value *tj_onnx_constant(tj_builder *b, tj_onnx_model *model, const TjOnnx__Te
     tj_value *constant = tj_constant(b, &tensor);
     tj_blob_drop(tensor.blob);
     return constant;
+}
+
+/* The indices are positions, or rows of coordinates. */
+tj_value *tj_onnx_sparse_constant(tj_builder *b, tj_onnx_model *model,
+                                  const TjOnnx__SparseTensor *proto)
+{
+    if (!proto->values || !proto->indices || proto->n_dims > TJ_MAX_RANK)
+        return tj_reject(b, "a sparse tensor is malformed");
+    tj_value *values = tj_onnx_constant(b, model, proto->values);
+    tj_value *places = tj_onnx_constant(b, model, proto->indices);
+    tj_dims shape = tj_numbers(b->exprs, proto->dims, (int)proto->n_dims), strides = {0};
+    for (int i = 0; i < shape.count; i++) {
+        tj_dims inner = tj_dims_range(&shape, i + 1, shape.count);
+        tj_dims_push(&strides, tj_product(b->exprs, &inner));
+    }
+    if (tj_rank(places) == 2)
+        places = tj_matmul(b, places, tj_sizes(b, TJ_NUMBERS(b->exprs, shape.count), strides));
+    tj_value *zeros = tj_filled(b, values->type.elem, TJ_DIMS(tj_product(b->exprs, &shape)), 0);
+    return tj_reshape(b, tj_put_along(b, zeros, values, places, 0), shape);
 }
