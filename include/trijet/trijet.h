@@ -143,6 +143,11 @@ trijet_error *trijet_run_device(trijet_model *model, const trijet_array *inputs,
 trijet_error *trijet_run_allocating(trijet_model *model, const trijet_array *inputs,
                                     trijet_array *outputs);
 
+/* Copies a value for an input of an ONNX model, which then is no input. It is converted to the
+ * input's type, and a list takes the input's declared shape. */
+trijet_error *trijet_set_constant(trijet_compiler *compiler, const char *input,
+                                  const trijet_array *value);
+
 /* FPGA targets. */
 
 /* Copies typical data for an input, with a sample at each place of the first axis. Those that are

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "driver/error.h"
+#include "driver/pipeline.h"
 #include "extension.h"
 
 bool py_is_idle(const py_compiler *self)
@@ -77,7 +78,9 @@ static PyObject *set(PyObject *object, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "sy|y#y#", &kind, &name, &value, &size, &data, &data_size)
         || !py_is_idle((py_compiler *)object))
         return NULL;
-    trijet_array array = {TRIJET_F64, (int)((size_t)size / sizeof(int64_t)), .data = (void *)data};
+    bool is_whole = !strcmp(kind, "integers");
+    trijet_array array = {is_whole ? TRIJET_I64 : TRIJET_F64, (int)((size_t)size / sizeof(int64_t)),
+                          .data = (void *)data};
     memcpy(array.dims, value, (size_t)size < sizeof array.dims ? (size_t)size : sizeof array.dims);
     if (!strcmp(kind, "plugin"))
         return py_none_or_raise(trijet_add_plugin(compiler, name));
@@ -86,6 +89,8 @@ static PyObject *set(PyObject *object, PyObject *arguments)
     if (!strcmp(kind, "option"))
         return py_none_or_raise(trijet_set_option(compiler, name, value));
     array.data = trijet_array_bytes(&array) == (size_t)data_size ? array.data : NULL;
+    if (is_whole || !strcmp(kind, "reals"))
+        return py_none_or_raise(trijet_set_constant(compiler, name, &array));
     return py_none_or_raise(trijet_add_samples(compiler, *name ? name : NULL, &array));
 }
 
@@ -182,6 +187,49 @@ static PyObject *compile(PyObject *object, PyObject *arguments)
     return error ? py_raise(error) : py_wrap_model(type, model);
 }
 
+typedef struct {
+    const trijet_compiler *compiler;
+    const char *source;
+    Py_ssize_t size;
+    int is_path, wants_needs;
+    PyObject *result;
+} question;
+
+static json_t *list_of(const tj_strings *names)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < names->count; i++)
+        json_array_append_new(list, json_string(names->at[i]));
+    return list;
+}
+
+static tj_status answer(tj_arena *scratch, void *argument)
+{
+    question *q = argument;
+    tj_source source = {.bytes = {q->source, (size_t)q->size}};
+    json_t *result;
+    TJ_TRY(q->is_path ? tj_source_read(scratch, q->source, &source) : TJ_OK);
+    if (q->wants_needs) {
+        tj_onnx_needs needs = tj_find_needs(q->compiler, scratch, &source);
+        result = tj_json_keep(scratch,
+                              json_pack("[oo]", list_of(&needs.constants), list_of(&needs.shapes)));
+    } else {
+        TJ_TRY(tj_describe_source(q->compiler, scratch, &source, &result));
+    }
+    q->result = py_decoded(tj_json_dump(scratch, result, 0));
+    return TJ_OK;
+}
+
+static PyObject *describe(PyObject *object, PyObject *arguments)
+{
+    question q = {((py_compiler *)object)->compiler};
+    if (!PyArg_ParseTuple(arguments, "y#pp", &q.source, &q.size, &q.is_path, &q.wants_needs)
+        || !py_is_idle((py_compiler *)object))
+        return NULL;
+    trijet_error *error = tj_enter(NULL, answer, &q);
+    return error ? py_raise(error) : q.result;
+}
+
 PyObject *py_new_compiler_type(void)
 {
     static PyMethodDef methods[] = {
@@ -189,6 +237,7 @@ PyObject *py_new_compiler_type(void)
         {"enter", enter, METH_VARARGS},
         {"registry", registry, METH_NOARGS},
         {"compile", compile, METH_VARARGS},
+        {"describe", describe, METH_VARARGS},
         {"open", py_open_graph, METH_VARARGS},
         {NULL},
     };

@@ -1,12 +1,30 @@
 """Compile a neural network into low-latency code, and run it."""
 
+from typing import TYPE_CHECKING, Any
+
 from trijet._compile import compile
 from trijet._core import Error
 from trijet._core import version as __version__
 from trijet._model import Model, Overflow, Port, load
 from trijet._paths import include_dir, library_dir
 
+if TYPE_CHECKING:
+    from trijet._session import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        InferenceSession,
+        RunOptions,
+        SessionOptions,
+        get_available_providers,
+    )
+
 __all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
     "Error",
     "Model",
     "Overflow",
@@ -17,3 +35,12 @@ __all__ = [
     "library_dir",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The names of onnxruntime's interface are loaded by their first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'trijet' has no attribute {name!r}")
+    from trijet import _session
+
+    return getattr(_session, name)

@@ -51,3 +51,14 @@ def named_samples(samples: Any) -> list[tuple[str, NDArray[np.float64]]]:
         return [(name, np.asarray(array, np.float64)) for name, array in pairs]
     except (RuntimeError, TypeError, ValueError) as error:
         raise Error(f"samples cannot be read as arrays of numbers: {error}") from error
+
+
+def widest(name: str, value: Any) -> NDArray[Any]:
+    """As int64 or float64, which the compiler converts to the type of the input."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "biuf" or array.dtype.type.__module__ == "ml_dtypes":
+            return array.astype(np.int64 if array.dtype.kind in "biu" else np.float64)
+    except ValueError:
+        pass
+    raise Error(f"the constant {name!r} is not an array of numbers")

@@ -33,11 +33,13 @@ def compile(
     tune_seconds: int | None = None,
     tuning: Path | None = None,
     weights: Path | None = None,
+    constants: Mapping[str, Any] | None = None,
 ) -> Model:
     """Compile a path, ONNX bytes, a ModelProto, a Keras model, or a torch module with `example`.
 
-    `shapes` pins the sizes of inputs by name. `config` is a path or a dict, and `samples` a path,
-    an array, or a list or dict of arrays. The other options are those of the command line.
+    `shapes` pins the sizes of inputs by name, and `constants` their values. `config` is a path or
+    a dict, and `samples` a path, an array, or a list or dict of arrays. The other options are those
+    of the command line.
     """
     if target == "cuda":
         from trijet._nvidia import preload
@@ -49,7 +51,9 @@ def compile(
     compiler.set_options(gpu=gpu)
     compiler.set_paths(tuning=tuning, weights=weights)
     compiler.set_shapes({} if shapes is None else shapes)
+    compiler.set_constants(constants or {})
     compiler.set_samples(samples)
+
     compiler.set_config(config)
     with stored(source, example) as (contents, is_path), compiler.working():
         return compiler.core.compile(Model, contents, is_path)
@@ -116,6 +120,15 @@ class Compiler:
             raise Error(message) from None
         for name, sizes in packed.items():
             self.core.set("shape", _encoded(name), sizes)
+
+    def set_constants(self, constants: Mapping[str, Any]) -> None:
+        for name, value in dict(constants).items():
+            from trijet._arrays import widest
+
+            array = widest(name, value)
+            kind = "reals" if array.dtype.kind == "f" else "integers"
+            sizes = struct.pack(f"{array.ndim}q", *array.shape)
+            self.core.set(kind, _encoded(name), sizes, array.tobytes())
 
     def set_config(self, config: Path | Mapping[str, Any] | None) -> None:
         if isinstance(config, Mapping):

@@ -5,9 +5,10 @@
 #include "cli/cli.h"
 
 #define REGISTRY " plugin set "
-#define BUILD                                                                                 \
-    REGISTRY                                                                                  \
-    "target shape threads tune tune-seconds tuning weights cpu gpu precision config samples " \
+#define BUILD                                                                                  \
+    REGISTRY                                                                                   \
+    "target shape constant threads tune tune-seconds tuning weights cpu gpu precision config " \
+    "samples "                                                                                 \
     "tolerance name "
 
 const cli_command cli_commands[] = {
@@ -27,11 +28,11 @@ const cli_command cli_commands[] = {
      cli_flows},
     {"jets", NULL, "List the registered jets, with their hashes.", REGISTRY "json ", NULL,
      cli_jets},
-    {"config", NULL, "Write an hls4ml configuration for a model.", " plugin shape ", "model",
-     cli_config, cli_config_options},
+    {"config", NULL, "Write an hls4ml configuration for a model.", " plugin shape constant ",
+     "model", cli_config, cli_config_options},
     {"convert", NULL, "Write the project that an hls4ml configuration describes.",
-     REGISTRY "target shape threads cpu samples tolerance name output ", "config", cli_convert,
-     cli_convert_options},
+     REGISTRY "target shape constant threads cpu samples tolerance name output ", "config",
+     cli_convert, cli_convert_options},
     {"build", NULL, "Run the vendor's tool on a project.", " ", "project", cli_build,
      cli_build_options},
     {"report", NULL, "Show the reports that the vendor's tool left in a project.", " json ",
@@ -50,6 +51,7 @@ static const cli_option_spec options[] = {
     {"full", NULL, "print large constants too, so that the text can be read back"},
     {"target", "TARGET", "cpu (the default), cuda, cuda-sim or hls"},
     {"shape", "NAME=1,3,224,224", "pin the sizes of an input"},
+    {"constant", "NAME=1,2", "make a constant of an input"},
     {"threads", "N", "threads in one run (default: the CPUs that trijet may use)"},
     {"cpu", "SET", "native (the default), avx2[-vnni], avx512[-vnni|-bf16], neon or generic"},
     {"gpu", "ARCH", "native (the default), sm_90a, sm_80, or a later one such as sm_89"},

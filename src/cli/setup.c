@@ -37,6 +37,33 @@ static tj_status set_shape(cli_call *call, const char *value)
     return tj_status_of(call->arena, trijet_set_shape(call->compiler, name, dims.count, dims.at));
 }
 
+/* Whole numbers stay whole, since a double does not hold every int64. */
+static tj_status set_constant(cli_call *call, const char *value)
+{
+    char *name = tj_format(call->arena, "%s", value), *list = strrchr(name, '='), *end;
+    TJ_VEC(int64_t) wholes = {0};
+    TJ_VEC(double) reals = {0};
+    bool valid = list && list != name, is_whole = true;
+    if (valid)
+        *list++ = '\0';
+    for (list = valid && *list ? list : NULL; valid && list;) {
+        const char *number = strsep(&list, ",");
+        int64_t whole;
+        is_whole &= tj_parse_integer(number, INT64_MIN, INT64_MAX, &whole);
+        TJ_PUSH(call->arena, wholes, whole);
+        TJ_PUSH(call->arena, reals, strtod(number, &end));
+        valid = end != number && !*end;
+    }
+    if (!valid)
+        return tj_fail(call->arena,
+                       "--constant takes a name and numbers, as in axes=0,2, not \"%s\"", value);
+    trijet_array array = {is_whole ? TRIJET_I64 : TRIJET_F64,
+                          1,
+                          {reals.count},
+                          is_whole ? (void *)wholes.at : (void *)reals.at};
+    return tj_status_of(call->arena, trijet_set_constant(call->compiler, name, &array));
+}
+
 static bool parse_value(const char *text, tj_attr *option)
 {
     char *end;
@@ -72,6 +99,8 @@ static tj_status apply(cli_call *call, const cli_argument *a)
         return TJ_OK;
     if (!strcmp(a->option, "shape"))
         return set_shape(call, a->value);
+    if (!strcmp(a->option, "constant"))
+        return set_constant(call, a->value);
     if (!strcmp(a->option, "set"))
         return set_pass_option(call, a->value);
     return is_compiler_option(a->option)
@@ -113,7 +142,7 @@ static tj_status refuse_build_options(cli_call *call)
     for (int i = 0; i < call->arguments.count; i++) {
         const char *option = call->arguments.at[i].option;
         bool sizes_inputs = call->command->run == cli_bench && !cli_option(call, "input");
-        if (is_compiler_option(option) || !strcmp(option, "set")
+        if (is_compiler_option(option) || !strcmp(option, "set") || !strcmp(option, "constant")
             || (!strcmp(option, "shape") && !sizes_inputs))
             return cli_wrong(call, tj_fail(call->arena,
                                            "%s is already built: give --%s when you compile it",

@@ -277,20 +277,47 @@ trijet_error *trijet_set_shape(trijet_compiler *compiler, const char *input, int
                     &(request){compiler, input, .rank = rank, .dims = dims});
 }
 
-static tj_status add_samples(tj_arena *scratch, void *argument)
+static tj_status copy_array(const request *r, tj_tensor *tensor)
+{
+    tj_arena *arena = &r->compiler->arena;
+    size_t size = trijet_array_bytes(r->array);
+    if (size == SIZE_MAX || (size && !r->array->data))
+        return tj_fail(arena, "the array is not valid");
+    *tensor = (tj_tensor){TJ_ELEM(r->array->dtype), r->array->rank};
+    memcpy(tensor->dims, r->array->dims, sizeof r->array->dims);
+    TJ_TRY(tj_tensor_allocate(arena, tensor));
+    tj_keep_blob(arena, tensor->blob);
+    if (size)
+        memcpy(tensor->blob->data, r->array->data, size);
+    return TJ_OK;
+}
+
+static tj_status set_constant(tj_arena *scratch, void *argument)
 {
     const request *r = argument;
     trijet_compiler *c = r->compiler;
-    size_t size = trijet_array_bytes(r->array);
-    if (size == SIZE_MAX || (size && !r->array->data))
-        return tj_fail(scratch, "the samples are not a valid array");
-    tj_named_tensor samples = {r->name ? tj_format(&c->arena, "%s", r->name) : NULL,
-                               {TJ_ELEM(r->array->dtype), r->array->rank}};
-    memcpy(samples.tensor.dims, r->array->dims, sizeof r->array->dims);
-    TJ_TRY(tj_tensor_allocate(&c->arena, &samples.tensor));
-    tj_keep_blob(&c->arena, samples.tensor.blob);
-    if (size)
-        memcpy(samples.tensor.blob->data, r->array->data, size);
+    tj_pinned_value constant = {tj_format(&c->arena, "%s", r->name)};
+    TJ_TRY_IN(copy_array(r, &constant.value), "the constant \"%s\"", r->name);
+    for (int i = 0; i < c->constants.count; i++)
+        if (!strcmp(c->constants.at[i].input, r->name))
+            return tj_fail(scratch, "the constant \"%s\" is given twice", r->name);
+    TJ_PUSH(&c->arena, c->constants, constant);
+    return TJ_OK;
+}
+
+trijet_error *trijet_set_constant(trijet_compiler *compiler, const char *input,
+                                  const trijet_array *value)
+{
+    return tj_enter(&compiler->arena, set_constant, &(request){compiler, input, .array = value});
+}
+
+static tj_status add_samples(tj_arena *scratch, void *argument)
+{
+    (void)scratch;
+    const request *r = argument;
+    trijet_compiler *c = r->compiler;
+    tj_named_tensor samples = {r->name ? tj_format(&c->arena, "%s", r->name) : NULL};
+    TJ_TRY_IN(copy_array(r, &samples.tensor), "samples");
     TJ_PUSH(&c->arena, c->samples, samples);
     return TJ_OK;
 }

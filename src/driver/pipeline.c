@@ -164,6 +164,33 @@ static tj_status attach_samples(const trijet_compiler *compiler, tj_graph *graph
     return TJ_OK;
 }
 
+static tj_onnx_source onnx_source(const trijet_compiler *c, tj_arena *arena,
+                                  const tj_source *source)
+{
+    return (tj_onnx_source){source->bytes.data, source->bytes.size, data_folder(arena, source),
+                            c->shapes.at,       c->shapes.count,    c->constants.at,
+                            c->constants.count};
+}
+
+tj_status tj_describe_source(const trijet_compiler *compiler, tj_arena *arena,
+                             const tj_source *source, json_t **description)
+{
+    tj_onnx_source onnx = onnx_source(compiler, arena, source);
+    TJ_TRY_IN(tj_describe_onnx(arena, &onnx, description), "reading %s",
+              source->path ? source->path : "the model");
+    return TJ_OK;
+}
+
+tj_onnx_needs tj_find_needs(const trijet_compiler *compiler, tj_arena *arena,
+                            const tj_source *source)
+{
+    tj_onnx_source onnx = onnx_source(compiler, arena, source);
+    tj_graph *graph;
+    bool fails = !is_text(source) && !is_keras(source)
+                 && tj_import_onnx(tj_module_new(arena), compiler->registry, &onnx, &graph);
+    return fails ? onnx.needs : (tj_onnx_needs){0};
+}
+
 tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
                     tj_graph **graph, tj_strings *external_files)
 {
@@ -171,8 +198,9 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
     module->listener = new_listener(compiler, arena);
     for (int i = 0; i < compiler->settings.count; i++)
         tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
-    tj_onnx_source onnx = {source->bytes.data, source->bytes.size, data_folder(arena, source),
-                           compiler->shapes.at, compiler->shapes.count};
+    if (compiler->constants.count && (is_text(source) || is_keras(source)))
+        return tj_fail(arena, "constants can be given for the inputs of ONNX models only");
+    tj_onnx_source onnx = onnx_source(compiler, arena, source);
     tj_keras_source keras = {source->bytes, {0}, compiler->shapes.at, compiler->shapes.count};
     TJ_TRY(read_weights(compiler, arena, source, &keras.weights));
     TJ_TRY_IN(is_text(source)    ? import_text(compiler, module, source->bytes, graph)
@@ -188,6 +216,14 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
 static const tj_attr *setting(const trijet_compiler *c, const char *name)
 {
     return tj_find_attr(c->settings.at, c->settings.count, name);
+}
+
+static void print_array(tj_text *text, const char *role, const char *name, const tj_tensor *array)
+{
+    tj_arena *arena = text->arena;
+    tj_print(text, "\n%s %s %s %s", role, name ? tj_quoted(arena, name) : "",
+             tj_digest(arena, tj_npy_header(arena, array)),
+             tj_digest(arena, (tj_bytes){array->blob->data, array->blob->size}));
 }
 
 static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
@@ -212,12 +248,10 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
         for (int axis = 0; axis < c->shapes.at[i].rank; axis++)
             tj_print(&text, " %lld", (long long)c->shapes.at[i].dims[axis]);
     }
-    for (const tj_named_tensor *s = c->samples.at; s < c->samples.at + c->samples.count; s++) {
-        tj_bytes header = tj_npy_header(arena, &s->tensor);
-        tj_print(&text, "\n%s %s %s", s->name ? tj_quoted(arena, s->name) : "",
-                 tj_digest(arena, header),
-                 tj_digest(arena, (tj_bytes){s->tensor.blob->data, s->tensor.blob->size}));
-    }
+    for (int i = 0; i < c->constants.count; i++)
+        print_array(&text, "constant", c->constants.at[i].input, &c->constants.at[i].value);
+    for (int i = 0; i < c->samples.count; i++)
+        print_array(&text, "samples", c->samples.at[i].name, &c->samples.at[i].tensor);
     TJ_TRY(tj_project_key(c, &text));
     *key = tj_digest(arena, tj_bytes_of(tj_string(&text)));
     return TJ_OK;

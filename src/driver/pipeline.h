@@ -18,4 +18,11 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
 tj_status tj_build(const trijet_compiler *compiler, tj_arena *scratch, const tj_source *source,
                    tj_arena *arena, tj_folder *folder);
 
+/* Of an ONNX model: see tj_describe_onnx. */
+tj_status tj_describe_source(const trijet_compiler *compiler, tj_arena *arena,
+                             const tj_source *source, json_t **description);
+/* What must be pinned, beyond what is, before the model can be read any further. */
+tj_onnx_needs tj_find_needs(const trijet_compiler *compiler, tj_arena *arena,
+                            const tj_source *source);
+
 #endif

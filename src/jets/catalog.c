@@ -132,6 +132,10 @@ const tj_jet tj_builtin_jets[] = {
 
     {JET(mean, {X "{axes = [2]}", true}, {X "{axes = [0, 1]}"})},
     {JET(softmax, {X, true}, {X "{axis = 1}"})},
+    {JET(log_softmax, {X, true, tj_spell_plain_log_softmax},
+                      {X "{axis = 1}", true, tj_spell_plain_log_softmax},
+                      {X "{axis = 0}", true, tj_spell_plain_log_softmax},
+                      {"f32[A,C]", true, tj_spell_plain_log_softmax})},
     {JET(argmax, {X}, {X "{axis = 1, last = 1}"})},
     {JET(sample, {X "f32[A,B] {temperature = 0.75, top_k = 4, top_p = 0.875}"}, {X "f32[A,B]"})},
 

@@ -17,8 +17,8 @@ extern const tj_pass tj_pass_inline_jet_names, tj_pass_absorb_affine, tj_pass_me
 
 /* Other spellings of operators' bodies. */
 typedef tj_value *tj_spelling(tj_builder *b, const tj_node *node);
-tj_spelling tj_spell_factored_gelu, tj_spell_moments_norm, tj_spell_row_batchnorm,
-    tj_spell_grouped_instancenorm, tj_spell_adaln_with_ones, tj_spell_adaln_with_zeros,
-    tj_spell_causal_where, tj_spell_causal_fill;
+tj_spelling tj_spell_factored_gelu, tj_spell_moments_norm, tj_spell_plain_log_softmax,
+    tj_spell_row_batchnorm, tj_spell_grouped_instancenorm, tj_spell_adaln_with_ones,
+    tj_spell_adaln_with_zeros, tj_spell_causal_where, tj_spell_causal_fill;
 
 #endif

@@ -13,6 +13,14 @@ tj_value *tj_spell_factored_gelu(tj_builder *b, const tj_node *node)
     return tj_with_number(b, TJ_MUL, tj_mul(b, x, tj_with_number(b, TJ_ADD, odd, 1)), 0.5);
 }
 
+/* The logarithm of the whole sum, which loses what is small beside the peak's 1. */
+tj_value *tj_spell_plain_log_softmax(tj_builder *b, const tj_node *node)
+{
+    unsigned axis = 1U << tj_attr_axis(node, "axis");
+    tj_value *x = tj_sub(b, node->in[0], tj_reduce(b, TJ_MAX, node->in[0], axis));
+    return tj_sub(b, x, tj_map(b, TJ_LOG, tj_reduce(b, TJ_ADD, tj_map(b, TJ_EXP, x), axis)));
+}
+
 /* TensorFlow's layer norm, x g + (bias - mean g) with g = scale / sqrt(variance + eps). */
 tj_value *tj_spell_moments_norm(tj_builder *b, const tj_node *node)
 {

@@ -112,17 +112,25 @@ static tj_value *encode_body(tj_builder *b, const tj_node *node)
     tj_elem to = tj_attr_of(node, "to")->elem;
     if (!tj_is_code(to))
         return tj_reject(b, "%s is not a type of codes", tj_elem_text(b->arena, to));
-    int bits = tj_integer_bits(to, &(bool){0});
+    bool is_signed;
+    int bits = tj_integer_bits(to, &is_signed);
     tj_value *code =
         bits ? tj_cast(b, node->in[0], TJ_ELEM(TJ_I64)) : encode_float(b, node, &formats[to.kind]);
+    if (bits && tj_is_float(node->in[0]->type.elem)) {
+        int top = 1 << (bits - is_signed);
+        tj_value *fits =
+            tj_map2(b, TJ_EQUAL, code, tj_clamp(b, code, is_signed ? -top : 0, top - 1));
+        code = tj_select(b, fits, code, tj_like(b, code, 0));
+    }
     code = tj_with_number(b, TJ_AND, code, (1 << tj_stored_bits(to)) - 1);
     return tj_bitcast(b, tj_cast(b, code, TJ_ELEM(TJ_U8)), to);
 }
 
 const tj_op tj_op_encode = {
     .name = "encode",
-    .summary = "Numbers in a type of at most 8 bits. Integers wrap; floats round to the nearest "
-               "(0), up (1) or down (2) in magnitude.",
+    .summary =
+        "Numbers in a type of at most 8 bits. Into integers, an integer wraps and a float out of "
+        "range is 0. Floats round to the nearest (0), up (1) or down (2) in magnitude.",
     .input_count = 1,
     TJ_SCHEMA({.name = "to", .kind = TJ_ATTR_ELEM, .required = true},
               {.name = "saturate", .kind = TJ_ATTR_INT, .i = 1},

@@ -4,39 +4,12 @@ import itertools
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import numpy_helper
+from onnx_text import assert_agrees_with_onnxruntime, normal, parse
 
 import trijet
 
-RNG = np.random.default_rng(0)
 INT64_MAX = 2**63 - 1
-
-
-def normal(*shape):
-    return RNG.normal(size=shape).astype(np.float32)
-
-
-def parse(signature, body, opset=18, functions="", **constants):
-    head = f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>'
-    model = onnx.parser.parse_model(f"{head} net {signature} {{ {body} }} {functions}")
-    for name, value in constants.items():
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-    branches = [attribute.g for node in model.graph.node for attribute in node.attribute]
-    for port in (port for graph in [model.graph, *branches] for port in graph.output):
-        port.type.tensor_type.ClearField("shape")
-    return model
-
-
-def assert_agrees_with_onnxruntime(model, *feeds):
-    compiled = trijet.compile(model)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    for feed in feeds:
-        for result, expected in zip(compiled.run(feed), session.run(None, feed), strict=True):
-            np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5, strict=True)
-
-
 IMAGE = "(float[N, 4, H, W] x) => (float y)"
 IMAGES = [{"x": normal(*shape)} for shape in [(1, 4, 3, 4), (2, 4, 8, 7), (3, 4, 6, 13)]]
 CONSTANTS = {
@@ -201,7 +174,7 @@ DOUBLING = "".join(
         ("y = Relu<leak = 1>(x)", "", 'attribute "leak" is not supported'),
         ("y = Elu<alpha = 1>(x)", "", 'attribute "alpha" has the wrong type'),
         ("y = Cast<to = 7>(x)", "", "declared type, f32, does not match the computed one, i64"),
-        ("s = Cast<to = 7>(x) y = Reshape(x, s)", "", "depend on data"),
+        ("s = Cast<to = 7>(x) y = Unsqueeze(x, s)", "", "--constant x="),
         ("y = local.F(x)", f"{LOCAL} F (a) => (b) {{ b = local.F(a) }}", "recursive"),
         ("y = local.F0(x)", DOUBLING + f"{LOCAL} F40 (a) => (b) {{ b = Neg(a) }}", "exceed"),
     ],

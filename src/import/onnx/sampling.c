@@ -227,8 +227,7 @@ static tj_value *import_roi_align(tj_builder *b, tj_onnx_node *n)
         is_near[i] = tj_onnx_is_within(b, s[i].at, tj_dim(image, 1 + i), 1);
         at[i] = inside(b, s[i].at, tj_dim(image, 1 + i));
     }
-    tj_onnx_sampling how = {2, TJ_ONNX_BORDER, .is_max = is_max,
-                            .batch = per_region(b, n->in[2])};
+    tj_onnx_sampling how = {2, TJ_ONNX_BORDER, .is_max = is_max, .batch = per_region(b, n->in[2])};
     tj_value *y = tj_onnx_sample(b, image, at, &how), *zero = tj_like(b, y, 0);
     y = tj_select(b, tj_map2(b, TJ_AND, is_near[0], is_near[1]), y, zero);
     tj_value *is_wanted = tj_map2(b, TJ_AND, s[0].is_wanted, s[1].is_wanted);

@@ -9,7 +9,7 @@ typedef struct {
     enum { TJ_ONNX_ZEROS, TJ_ONNX_BORDER, TJ_ONNX_REFLECTION } padding;
     bool corners;    /* the mirrors stand in the middle of the outermost elements */
     double cubic;    /* the coefficient */
-    bool is_max; /* the largest of the weighted taps is taken in place of their sum */
+    bool is_max;     /* the largest of the weighted taps is taken in place of their sum */
     tj_value *batch; /* which image each sample is of; null for that of its first axis */
 } tj_onnx_sampling;
 
