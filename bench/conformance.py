@@ -26,8 +26,17 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from node_cases import arrays, cases, check, is_numeric
 
 Runner = Callable[[list[Any]], list[Any]]
-Verdict = tuple[str, str]  # passed, refused, wrong or random; and the message
-VERDICTS = ("passed", "refused", "wrong", "random")
+Verdict = tuple[str, str]  # one of VERDICTS, and the message
+VERDICTS = ("passed", "refused", "wrong", "unmatched")
+
+# Stored answers that a right program need not give. A miss is no pass, for either program.
+UNMATCHABLE = {
+    r"bernoulli.*": "The answer is a random draw.",
+    r"dft_inverse(_opset19)?": "The answer has rounding errors of 2e-7 where the true value is 0.",
+    r"attention_4d_causal_fp16_expanded": "The bound is less than one step of float16.",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "The answer counts "
+    "the overhang of `ceil_mode` as padding, unlike those of the other cases.",
+}
 
 
 def through_trijet(model: onnx.ModelProto) -> Runner:
@@ -80,7 +89,8 @@ def judge(name: str, prepare: Callable[[onnx.ModelProto], Runner], refusal: type
         for inputs, answers in case.data_sets:
             check(case, run(arrays(inputs)), answers)
     except AssertionError as difference:
-        return "random" if operator_of(name) == "Bernoulli" else "wrong", str(difference)
+        reasons = [why for pattern, why in UNMATCHABLE.items() if re.fullmatch(pattern, name)]
+        return ("unmatched", reasons[0]) if reasons else ("wrong", str(difference))
     except Exception as error:
         if not isinstance(error, refusal):
             raise
@@ -105,21 +115,23 @@ def table(verdicts: dict[str, tuple[Verdict, Verdict]]) -> str:
         "# ONNX conformance\n",
         f"`bench/conformance.py` writes this page. Of the {len(cases())} node tests of ONNX "
         f"{onnx.__version__}, it runs the\n{len(verdicts)} whose inputs and outputs are tensors of "
-        "numbers, unchanged and with their own tolerances, on\nthe CPU. The stored answers of "
-        "Bernoulli are random draws, so they are counted apart.\n",
-        row("", "Share passed", "Passed", "Refused", "Wrong", "Random"),
+        "numbers, unchanged and with their own tolerances, on\nthe CPU. A case is unmatched if "
+        "the result differs from a stored answer that a right program need\nnot give.\n",
+        row("", "Share passed", "Passed", "Refused", "Wrong", "Unmatched"),
         row(*["---"] * 6),
     ]
     for side, peer in enumerate(peers):
         count = Counter(pair[side][0] for pair in verdicts.values())
         share = f"{count['passed'] / len(verdicts):.1%}"
         lines.append(row(peer, share, *(count[verdict] for verdict in VERDICTS)))
-    lines += ["\n## Cases that trijet does not pass\n", row("Case", "Result"), row("---", "---")]
+    lines += ["\n## Cases that trijet does not pass\n", row("Case", "trijet", "Why", "onnxruntime")]
+    lines.append(row(*["---"] * 4))
     by_operator = defaultdict(list)
     for name, pair in sorted(verdicts.items()):
         by_operator[operator_of(name)].append([verdict == "passed" for verdict, _ in pair])
         if pair[0][0] != "passed":
-            lines.append(row(f"`{name}`", pair[0][0]))
+            why = " ".join(pair[0][1].removeprefix("reading the model: ").split())
+            lines.append(row(f"`{name}`", pair[0][0], why, pair[1][0]))
     lines += ["\n## Cases passed, by operator\n", row("Operator", "Cases", "trijet", "onnxruntime")]
     lines.append(row(*["---"] * 4))
     for operator, marks in sorted(by_operator.items()):

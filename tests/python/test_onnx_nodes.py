@@ -14,7 +14,7 @@ QUICK = """
     constant_pad_axes constantofshape_int_zeros conv_with_autopad_same convinteger_with_padding
     convtranspose_dilations convtranspose_output_shape convtranspose_pads
     cumsum_1d_reverse_exclusive deform_conv_with_mask_bias depthtospace_crd_mode_example
-    dequantizelinear_blocked det_nd dft_inverse dropout_default_mask dynamicquantizelinear edge_pad
+    dequantizelinear_blocked det_nd dft_axis dropout_default_mask dynamicquantizelinear edge_pad
     einsum_batch_diagonal einsum_batch_matmul elu expand_dim_changed
     eyelike_populate_off_main_diagonal flatten_negative_axis2 gather_elements_negative_indices
     gather_negative_indices gathernd_example_int32_batch_dim1 geglu gelu_tanh_2 gemm_all_attributes

@@ -62,7 +62,12 @@ static tj_value *scatter(tj_builder *b, tj_onnx_node *n, const tj_values *operan
     tj_value *sums = combine(b, operands, index, "add");
     for (int i = 0; i < 2; i++)
         in[i] = tj_filled(b, wide, *tj_shape(in[i]), 1);
-    return tj_cast(b, tj_div(b, sums, combine(b, operands, index, "add")), elem);
+    tj_value *counts = combine(b, operands, index, "add"), *mean = tj_div(b, sums, counts);
+    if (!tj_is_float(elem)) { /* it rounds down */
+        tj_value *is_above = tj_map2(b, TJ_LESS, sums, tj_mul(b, mean, counts));
+        mean = tj_sub(b, mean, tj_cast(b, is_above, wide));
+    }
+    return tj_cast(b, mean, elem);
 }
 
 static tj_value *import_scatter_elements(tj_builder *b, tj_onnx_node *n)

@@ -230,7 +230,14 @@ static tj_value *import_slice(tj_builder *b, tj_onnx_node *n)
 typedef struct {
     tj_dims before, after;
     const char *mode;
+    tj_onnx_node *found_by; /* if the amounts come from data */
 } padding;
+
+/* A product of sums of many symbols has too many terms, so such a size becomes one symbol. */
+static tj_expr shortened(const padding *p, tj_expr size)
+{
+    return p->found_by && !tj_is_number(size) ? tj_onnx_renamed(p->found_by, size) : size;
+}
 
 static tj_value *pad(tj_builder *b, tj_value *x, const padding *p, double fill)
 {
@@ -239,14 +246,23 @@ static tj_value *pad(tj_builder *b, tj_value *x, const padding *p, double fill)
                             TJ_TEXT("mode", p->mode), TJ_FLOAT("fill", fill)));
 }
 
+static void shorten_result(const tj_value *x, padding *p)
+{
+    for (int i = 0; i < p->before.count; i++) {
+        tj_expr rest = tj_plus(tj_dim(x, i), p->before.at[i]);
+        p->after.at[i] = tj_minus(shortened(p, tj_plus(rest, p->after.at[i])), rest);
+    }
+}
+
 /* What negative padding removes is not there to be reflected or wrapped. */
 static tj_value *crop(tj_builder *b, tj_value *x, padding *p)
 {
     tj_expr zero = tj_number(b->exprs, 0);
     for (int i = 0; i < p->before.count; i++) {
         tj_expr front = tj_least(p->before.at[i], zero), back = tj_least(p->after.at[i], zero);
-        x = tj_narrow(b, x, i, tj_scaled(front, -1), tj_plus(tj_dim(x, i), tj_plus(front, back)));
-        p->before.at[i] = tj_greatest(p->before.at[i], zero);
+        tj_expr kept = shortened(p, tj_plus(tj_dim(x, i), tj_plus(front, back)));
+        x = tj_narrow(b, x, i, shortened(p, tj_scaled(front, -1)), kept);
+        p->before.at[i] = shortened(p, tj_greatest(p->before.at[i], zero));
         p->after.at[i] = tj_greatest(p->after.at[i], zero);
     }
     return x;
@@ -265,10 +281,15 @@ static tj_value *import_pad(tj_builder *b, tj_onnx_node *n)
     for (int i = 0; i < count; i++) {
         p.before.at[n->in[3] ? axes[i] : i] = pads.at[i];
         p.after.at[n->in[3] ? axes[i] : i] = pads.at[count + i];
+        if (tj_onnx_is_from_data(n, pads.at[i]) || tj_onnx_is_from_data(n, pads.at[count + i]))
+            p.found_by = n;
     }
     double fill = tj_onnx_float(n, "value", 0);
-    if (tj_onnx_choice(n, "mode", TJ_NAMES("constant", "edge", "reflect", "wrap")))
-        return pad(b, crop(b, x, &p), &p, 0);
+    bool repeats = tj_onnx_choice(n, "mode", TJ_NAMES("constant", "edge", "reflect", "wrap"));
+    x = repeats ? crop(b, x, &p) : x;
+    shorten_result(x, &p);
+    if (repeats)
+        return pad(b, x, &p, 0);
     if (!value
         || (tj_is_scalar(value, &fill) && (tj_is_float(x->type.elem) || fabs(fill) < 0x1p53)))
         return pad(b, x, &p, fill);

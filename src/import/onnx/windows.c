@@ -41,9 +41,9 @@ static geometry read_geometry(tj_builder *b, tj_onnx_node *n, int count, const t
     g.window = window ? *window : stated;
     for (int i = 0; i < g.window.count; i++)
         tj_onnx_number(n, g.window.at[i], "the size of a window");
-    if (g.count < 1 || g.count > 3 || g.window.count != g.count)
-        tj_reject(b, "a window of %d axes does not match an input of rank %d; 1 to 3 are supported",
-                  g.window.count, count + 2);
+    if (g.count < 1 || g.count > TJ_MAX_RANK / 2 || g.window.count != g.count)
+        tj_reject(b, "a window of %d axes does not match an input of rank %d", g.window.count,
+                  count + 2);
     if (stated.count && !tj_dims_equal(&stated, &g.window))
         tj_reject(b, "kernel_shape does not match the weights");
     g.rule = tj_onnx_choice(n, "auto_pad", TJ_NAMES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
