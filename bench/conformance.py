@@ -31,7 +31,7 @@ VERDICTS = ("passed", "refused", "wrong", "unmatched")
 
 # Stored answers that a right program need not give. A miss is no pass, for either program.
 UNMATCHABLE = {
-    r"bernoulli.*": "The answer is a random draw.",
+    r"bernoulli.*|training_dropout(_default)?(_mask)?": "The answer is a random draw.",
     r"dft_inverse(_opset19)?": "The answer has rounding errors of 2e-7 where the true value is 0.",
     r"attention_4d_causal_fp16_expanded": "The bound is less than one step of float16.",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "The answer counts "
