@@ -91,7 +91,8 @@ RT_NARROWING(bf16)
     }
 RT_BINARY(rt_float_min, "min.NaN.f32")
 RT_BINARY(rt_float_max, "max.NaN.f32")
-RT_BINARY(rt_rounded_mul, "mul.rn.f32")
+#define rt_rounded_mul_float __fmul_rn
+#define rt_rounded_mul_double __dmul_rn
 
 #define RT_UNARY(name, instruction)                          \
     RT_DEVICE float name(float a)                            \
@@ -104,7 +105,7 @@ RT_UNARY(rt_rough_sqrt, "sqrt.approx.f32")
 RT_UNARY(rt_rough_exp2, "ex2.approx.ftz.f32")
 RT_UNARY(rt_rough_inverse, "rcp.approx.ftz.f32")
 #define rt_rough_exp(a) rt_rough_exp2((a)*1.44269504F)
-#define rt_rough_div(a, b) ((a)*rt_rough_inverse(b))
+#define rt_rough_div(a, b) rt_rounded_mul_float(a, rt_rough_inverse(b))
 
 /* Loads and stores. No pointer is __restrict__: a load could then move above a grid wait. */
 

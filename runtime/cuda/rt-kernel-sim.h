@@ -49,11 +49,8 @@ static inline float rt_float_max(float a, float b)
     return a > b || a != a ? a : b;
 }
 
-static inline float rt_rounded_mul(float a, float b)
-{
-    volatile float product = a * b;
-    return product;
-}
+#define rt_rounded_mul_float(a, b) ((volatile float){(a) * (b)})
+#define rt_rounded_mul_double(a, b) ((volatile double){(a) * (b)})
 
 /* As on a GPU, the inverse is taken first, and tiny numbers count as zero. */
 static inline float rt_rough_div(float a, float b)

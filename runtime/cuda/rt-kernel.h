@@ -57,6 +57,16 @@ RT_DEVICE uint64_t rt_advance(uint64_t descriptor, int chunks)
     return descriptor >> 32 << 32 | (uint32_t)((uint32_t)descriptor + chunks);
 }
 
+/* CUDA's pow may be a few last places off, which a cast to an integer would make a whole one. */
+#define RT_POWER(type)                                                              \
+    RT_DEVICE type rt_pow_##type(type a, type b)                                    \
+    {                                                                               \
+        type power = pow(a, b);                                                     \
+        return a == floor(a) && b == floor(b) && b >= 0 ? nearbyint(power) : power; \
+    }
+RT_POWER(float)
+RT_POWER(double)
+
 /* Its error is about 1e-7 in absolute terms, where the instruction's is 5e-4 of the result. */
 RT_DEVICE float rt_rough_tanh(float x)
 {

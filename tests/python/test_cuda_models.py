@@ -214,6 +214,17 @@ def test_half_precision_approximates_nothing_that_is_rounded_or_compared():
         np.testing.assert_array_equal(got, right)
 
 
+def test_integers_wrap_and_whole_powers_are_whole():
+    g = Graph()
+    x = g.input(np.array([2**63 - 1, 5, -(2**63)]))
+    g.output(g.op("Cast", g.op("Less", g.op("Add", x, g.input(np.array([1, 1, -1]))), x), to=1))
+    g.output(g.op("Cast", g.op("Greater", g.op("Add", x, 1), x), to=1))
+    powers = g.op("Pow", g.input(np.array([3, 5, -7])), g.input(np.float32([6, 2, 3])))
+    g.output(g.op("Cast", powers, to=1))
+    results = trijet.compile(g.model(), TARGET).run(g.feeds)
+    assert [y.tolist() for y in results] == [[1, 0, 0], [0, 1, 1], [729, 25, -343]]
+
+
 @pytest.mark.parametrize("open_sizes", [False, True])
 def test_long_sums_stay_accurate(open_sizes):
     g = Graph(open_sizes=open_sizes)

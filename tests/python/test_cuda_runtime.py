@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -112,6 +113,24 @@ def test_a_built_model_runs_and_spills_nothing(hopper, command):
     assert "wgmma" in {kernel["generator"] for kernel in kernels}
     assert all(kernel["registers"] > 0 and kernel["spilled_bytes"] == 0 for kernel in kernels)
     assert "model_kernel_0" in output_of([command, "bench", "cuda", "--seconds", "0.1"], *hopper)
+
+
+@needs_nvrtc
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_no_product_is_fused_into_a_softmaxs_difference(tmp_path, command):
+    """The maximum is of rounded products, so a huge one would leave a huge rest, and give NaN."""
+    g = Graph(open_sizes=True)
+    for kind in ("Mul", "Div"):
+        g.output(g.op("Softmax", g.op(kind, g.input(np.full((3, 77), -1e30, "f4"), 1), 0.3)))
+    environment = built(g, tmp_path, card(), precision="fp16")
+    assert_close(run_folder(command, tmp_path, environment, g.feeds), reference(g))
+    source = tmp_path / "cuda" / "model-kernels-0.cu"
+    ptx = subprocess.check_output(["nvcc", "-ptx", "-arch=sm_90a", "-o", "-", source], text=True)
+    # The assembler may fuse any multiplication that states no rounding.
+    for kernel in ptx.split(".entry"):
+        products = set(re.findall(r"mul\.f32\s+(%\w+)", kernel))
+        assert not products & set(re.findall(r"sub\.f32\s+%\w+, (%\w+)", kernel))
+    assert "sub.f32" in ptx
 
 
 @needs_nvrtc

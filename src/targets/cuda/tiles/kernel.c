@@ -20,8 +20,8 @@ const char *const tj_simulator_files[] = {
     "cpu/rt-convert.h",     "cuda/rt-kernel.h",    "cuda/rt-kernel-sim.h",
     "cuda/rt-sim.h",        "cuda/rt-sim-block.h", "cuda/rt-sim.c",
     "cuda/rt-sim-memory.c", "cuda/rt-sim-wgmma.c", NULL};
-const char *const tj_simulator_flags[] = {
-    "-std=gnu11", "-O1", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", NULL};
+const char *const tj_simulator_flags[] = {"-std=gnu11", "-O1", "-fno-math-errno",
+                                          "-fno-strict-aliasing", NULL};
 
 const char *tj_tile_prelude(tj_arena *arena, bool simulated)
 {

@@ -152,11 +152,21 @@ bool tj_is_approximated(tj_fn fn)
 const char *tj_function_code(tj_tile_emitter *e, tj_fn fn, tj_elem from, tj_elem to,
                              const char *const *operands)
 {
+    tj_strings list = {(const char **)operands, tj_op_map[fn].input_count};
+    /* CUDA's compiler takes it that signed sums never wrap, and has no option to say otherwise. */
+    if (tj_is_integer(from) && (fn == TJ_ADD || fn == TJ_SUB || fn == TJ_MUL || fn == TJ_NEG)) {
+        const char *wide[2];
+        for (int i = 0; i < list.count; i++)
+            wide[i] = tj_format(e->arena, "(uint64_t)%s", operands[i]);
+        return tj_c_function(e->arena, fn, TJ_ELEM(TJ_U64), to, wide);
+    }
+    if (fn == TJ_POW && tj_is_float(from))
+        return tj_format(e->arena, "rt_pow_%s(%s)", tj_c_type(from),
+                         tj_join(e->arena, &list, ", "));
     bool is_single = tj_is_float(from) && from.kind != TJ_F64;
     bool is_rough = tj_is_approximated(fn) && tj_attr_int(e->grid, "approximate");
     if (!is_single || (!is_rough && fn != TJ_MIN && fn != TJ_MAX))
         return tj_c_function(e->arena, fn, from, to, operands);
-    tj_strings list = {(const char **)operands, tj_op_map[fn].input_count};
     return tj_format(e->arena, "rt_%s_%s(%s)", is_rough ? "rough" : "float", tj_op_map[fn].name,
                      tj_join(e->arena, &list, ", "));
 }
@@ -175,6 +185,19 @@ static bool cast_for_free(tj_tile_emitter *e, const tj_node *node, tj_registers 
     return true;
 }
 
+/* CUDA's compiler fuses a product into the sums and differences that use it, without rounding. Its
+ * users would then disagree about it, as would two loops that each compute it: in a softmax, the
+ * largest product less itself must be 0. */
+static bool must_round(const tj_node *map)
+{
+    if (tj_fn_of(map) != TJ_MUL || !tj_is_float(map->out->type.elem))
+        return false;
+    TJ_EACH_USE(use, map->out)
+        if (use->node->op != &tj_op_map[TJ_ADD])
+            return true;
+    return map->out->use_count > 1;
+}
+
 void tj_emit_map(tj_tile_emitter *e, const tj_node *node)
 {
     tj_layout layout = tj_layout_of(node->out);
@@ -188,11 +211,10 @@ void tj_emit_map(tj_tile_emitter *e, const tj_node *node)
     const char *operands[3] = {0};
     for (int i = 0; i < node->input_count; i++)
         operands[i] = tj_element_of(e, in[i], each(e, out.count));
-    /* Fusing a product into only some of its users would let them disagree about it. */
-    bool must_round = tj_fn_of(node) == TJ_MUL && to.kind == TJ_F32 && node->out->use_count > 1;
     set_each(e, out,
-             must_round ? tj_format(e->arena, "rt_rounded_mul(%s, %s)", operands[0], operands[1])
-                        : tj_function_code(e, tj_fn_of(node), from, to, operands));
+             must_round(node) ? tj_format(e->arena, "rt_rounded_mul_%s(%s, %s)", tj_c_type(to),
+                                          operands[0], operands[1])
+                              : tj_function_code(e, tj_fn_of(node), from, to, operands));
     tj_define(e, node->out, out);
 }
 
