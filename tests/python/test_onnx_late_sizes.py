@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -112,3 +113,21 @@ def test_random_numbers_have_their_distribution():
     moments = [uniform.mean(), uniform.std(), coins.mean(), bell.mean(), bell.std()]
     np.testing.assert_allclose(moments, [2, 3**-0.5, 0.3, 5, 2], rtol=0.03)
     assert abs(np.corrcoef([uniform, coins, bell, model(x)[0]]) - np.eye(4)).max() < 0.02
+
+
+def test_one_mask_gives_one_size_however_often_it_is_used():
+    body = (
+        POSITIVE + "i = NonZero(p) j = NonZero(p) a = Gather(x, i) b = Gather(x, j) y = Mul(a, b)"
+    )
+    model = parse("(float[N] x) => (float y)", body, **CONSTANTS)
+    assert_agrees_with_onnxruntime(model, *VECTORS)
+    kernels = trijet.compile(model).explain()["kernels"]
+    assert [kernel["generator"] for kernel in kernels].count("sort") == 1
+
+
+def test_a_late_output_leaves_the_references_to_its_dtype_as_they_were():
+    model = trijet.compile(parse("(float[N] x) => (float y)", LATE["nonzero"], **CONSTANTS))
+    dtype = np.dtype(np.float32)
+    before = sys.getrefcount(dtype)
+    model.run(VECTORS[0])
+    assert sys.getrefcount(dtype) == before

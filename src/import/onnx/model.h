@@ -22,6 +22,7 @@ typedef struct {
     tj_table files;        /* by location: the checked path of external data */
     tj_table origins;      /* by symbol or region's input: the value that it comes from */
     tj_table elements;     /* by value and position: the size that was found there */
+    tj_table non_zeros;    /* by mask: the result of NonZero */
     tj_table counters;     /* by value: the steps of loops */
     tj_table signed_sizes; /* by size: those found in data that may be negative */
     const tj_graph *graph;

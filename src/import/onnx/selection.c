@@ -3,7 +3,7 @@
 
 #include "import/onnx/node.h"
 
-static tj_value *import_non_zero(tj_builder *b, tj_onnx_node *n)
+static tj_value *non_zero(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *mask = tj_cast(b, n->in[0], TJ_ELEM(TJ_BOOL));
     tj_value *rest = tj_onnx_true_positions(n, tj_flattened(b, mask)), *parts[TJ_MAX_RANK];
@@ -14,6 +14,18 @@ static tj_value *import_non_zero(tj_builder *b, tj_onnx_node *n)
     }
     parts[0] = rest;
     return tj_stack(b, parts, (int)tj_max(tj_rank(mask), 1), 0);
+}
+
+/* Exporters repeat it for each use of a mask. One result keeps those sizes equal when compiling. */
+static tj_value *import_non_zero(tj_builder *b, tj_onnx_node *n)
+{
+    tj_onnx_model *model = n->scope->model;
+    const tj_value *mask = n->in[0];
+    tj_value *known = tj_table_get(&model->non_zeros, &mask, sizeof(tj_value *));
+    if (known && known->node->graph == b->graph)
+        return known;
+    known = non_zero(b, n);
+    return *tj_table_slot(&model->scratch, &model->non_zeros, &mask, sizeof(tj_value *)) = known;
 }
 
 static tj_value *import_compress(tj_builder *b, tj_onnx_node *n)
