@@ -118,6 +118,10 @@ static bool read_operands(const tj_node *sdpa, reading *in)
 {
     for (int i = 0; i <= TJ_SDPA_V; i++)
         in[i] = reading_of(sdpa, i);
+    /* Each run checks that there are as many values as keys, so one size can stand for both. */
+    tj_expr length = tj_dim(sdpa->in[TJ_SDPA_K], -2);
+    bool lengths_differ = length != tj_dim(sdpa->in[TJ_SDPA_V], -2);
+    in[TJ_SDPA_V].shape.at[in[TJ_SDPA_V].shape.count - 2] = length;
     tj_expr heads = tj_dim(sdpa->in[TJ_SDPA_K], -3);
     bool may_share = tj_is_number(heads) && heads->number <= 1024
                      && heads == tj_dim(sdpa->in[TJ_SDPA_V], -3)
@@ -130,7 +134,7 @@ static bool read_operands(const tj_node *sdpa, reading *in)
             return true;
         }
     }
-    return in[TJ_SDPA_Q].factor != 1 || in[TJ_SDPA_K].factor != 1;
+    return lengths_differ || in[TJ_SDPA_Q].factor != 1 || in[TJ_SDPA_K].factor != 1;
 }
 
 static bool can_simplify_attention(const tj_node *sdpa)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from onnx.helper import make_node, make_opsetid
+from onnx_text import assert_agrees_with_onnxruntime, parse
 from small_models import model_of
 from test_cpu_kernels import Graph, runnable_sets
 
@@ -242,6 +243,18 @@ def test_a_lone_query_attends_to_a_cache_of_open_length(cpu):
         g.output(g.op("MatMul", g.op("Softmax", scores), values))
     kernels = g.check(cpu=cpu).explain()["kernels"]
     assert [kernel["generator"] for kernel in kernels] == ["attention"] * 2
+
+
+def test_keys_and_values_may_name_their_lengths_apart():
+    signature = "(float[2,M,8] q, float[2,8,K] k, float[2,V,4] v) => (float y)"
+    model = parse(signature, "s = MatMul(q, k) w = Softmax(s) y = MatMul(w, v)")
+    feeds = {"q": normal(2, 3, 8), "k": normal(2, 8, 5), "v": normal(2, 5, 4)}
+    assert_agrees_with_onnxruntime(model, feeds)
+    compiled = trijet.compile(model)
+    assert [kernel["generator"] for kernel in compiled.explain()["kernels"]] == ["attention"]
+    for length in (1, 4, 6):
+        with pytest.raises(trijet.Error, match="do not match"):
+            compiled.run(feeds | {"v": normal(2, length, 4)})
 
 
 def test_onnx_rotary_embedding_is_the_rope_jet():
