@@ -41,7 +41,8 @@ static const char *use(tj_program *p, tj_location place)
 
 tj_location tj_weights_location(tj_program *p, const tj_blob *blob)
 {
-    static const char padding[TJ_BUFFER_ALIGNMENT];
+    enum { GPU_LINE = 128 }; /* a tile's row is this long, and should lie in one cache line */
+    static const char padding[GPU_LINE];
     uint64_t key[] = {tj_hash(blob->data, blob->size, 0), blob->size};
     struct stored {
         const tj_blob *blob;
@@ -49,6 +50,10 @@ tj_location tj_weights_location(tj_program *p, const tj_blob *blob)
     } **known = (struct stored **)tj_table_slot(p->arena, &p->stored_weights, key, sizeof key);
     if (*known && !memcmp((*known)->blob->data, blob->data, blob->size))
         return (*known)->place;
+    int64_t lead = p->dialect->is_host ? 0 : -p->weights_size & (GPU_LINE - 1);
+    if (lead)
+        TJ_PUSH(p->arena, p->weights.pieces, (tj_piece){padding, (size_t)lead});
+    p->weights_size += lead;
     *known = TJ_NEW(p->arena, struct stored, 1);
     **known =
         (struct stored){blob, {tj_format(p->arena, "weights + %lld", (long long)p->weights_size)}};

@@ -112,6 +112,8 @@ def test_a_built_model_runs_and_spills_nothing(hopper, command):
     kernels = json.loads((hopper[0] / "cuda" / "manifest.json").read_text())["kernels"]
     assert "wgmma" in {kernel["generator"] for kernel in kernels}
     assert all(kernel["registers"] > 0 and kernel["spilled_bytes"] == 0 for kernel in kernels)
+    starts = re.findall(r"weights \+ (\d+)", (hopper[0] / "cuda" / "model-steps.c").read_text())
+    assert starts and not any(int(start) % 128 for start in starts)
     assert "model_kernel_0" in output_of([command, "bench", "cuda", "--seconds", "0.1"], *hopper)
 
 
