@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
@@ -212,3 +213,19 @@ def test_a_library_asks_only_for_the_extensions_that_it_uses(tmp_path):
         steps = (tmp_path / cpu / "model-steps.c").read_text()
         assert ('supports("avx512vnni")' in steps) == (cpu != "avx512")
         assert ('supports("avx512bf16")' in steps) == (cpu == "avx512-bf16")
+
+
+@pytest.mark.parametrize("kind", BYTES)
+def test_operators_that_requantize(kind):
+    g = Quantized(BYTES.index(kind))
+    image, step = g.input(g.bytes(kind, 1, 20, 6, 5)), np.float32(2**-4)
+    for groups, shape in [(1, (24, 20, 3, 3)), (20, (20, 1, 3, 3))]:
+        w = [g.bytes(np.int8, *shape) // 8, g.scale(shape[0]), np.zeros(shape[0], np.int8)]
+        bias = g.bytes(np.int8, shape[0]).astype(np.int32)
+        operands = [image, step, g.zero(kind), *w, np.float32(1), g.zero(kind), bias]
+        g.result(g.op("QLinearConv", *operands, group=groups, pads=[1] * 4), kind)
+    square = [g.input(g.bytes(kind, 2, 19, 19)), step, g.zero(kind)]
+    g.result(g.op("QLinearMatMul", *square, *square, np.float32(4), kind(6)), kind)
+    wanted = onnxruntime.InferenceSession(g.model()).run(None, g.feeds)
+    for got, right in zip(trijet.compile(g.model()).run(g.feeds), wanted, strict=True):
+        np.testing.assert_array_equal(got, right, strict=True)
