@@ -1,6 +1,7 @@
 """Blocks of the zoo's families, and what is special to the GPU: merging, precision, libraries."""
 
 import numpy as np
+import onnx
 import pytest
 import test_cpu_control as control
 from gpu_support import ON_CARD, TARGET, assert_close, check, generators, parts, picker, reference
@@ -275,6 +276,21 @@ def test_control_flow(tmp_path, text, x, wanted):
     model = trijet.compile(tmp_path / "model.tj", TARGET)
     for _ in range(2):
         assert [y.tolist() for y in model.run({"x": np.array(x, np.float32)})] == wanted
+
+
+def test_a_loop_takes_its_trips_from_an_input():
+    source = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 20]>
+        g (float[n] x, int64 trips, bool starts) => (float[n] y) {
+            y = Loop(trips, starts, x) <body = b (int64 i, bool go, float[n] h)
+                    => (bool more, float[n] next) {
+                more = Identity(go)
+                step = Cast <to = 1> (i)
+                next = Add(h, step)
+            }>
+        }""")
+    model = trijet.compile(source, TARGET)
+    for trips, starts, added in ((4, True, 6), (4, False, 0), (0, True, 0), (-1, True, 0)):
+        assert model(np.float32([0, 10]), trips, starts).tolist() == [added, 10 + added]
 
 
 @pytest.mark.parametrize(

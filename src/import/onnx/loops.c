@@ -208,6 +208,13 @@ static void run_as_while(tj_builder *b, const loop *l, const tj_values *operands
     memcpy(results, out + 1, (size_t)(count - 1) * sizeof(tj_value *));
 }
 
+static bool has_known_count(const loop *l)
+{
+    tj_dims known;
+    return tj_known_contents(l->trips, &known)
+           && (!l->condition || tj_known_contents(l->condition, &known));
+}
+
 static void run_rolled(tj_builder *b, loop *l, tj_value **out)
 {
     tj_values operands = {0};
@@ -222,7 +229,9 @@ static void run_rolled(tj_builder *b, loop *l, tj_value **out)
     for (int i = 0; i < l->row_symbols.count; i++)
         tj_onnx_bind_size(b, l->row_symbols.at[i], tj_number(b->exprs, 0));
     tj_value **results = TJ_NEW(b->arena, tj_value *, l->round->output->input_count);
-    bool is_counted = l->trips && l->always_goes_on && !l->row_symbols.count;
+    /* A count from data becomes a size, which few targets take; only rows need one. */
+    bool is_counted = l->trips && l->always_goes_on && !l->row_symbols.count
+                      && (has_known_count(l) || l->round->output->input_count > 1 + carried);
     (is_counted ? run_as_scan : run_as_while)(b, l, &operands, carried, results);
     tj_value **state = results + 1, **rows = state + carried;
     for (int i = 0; i < l->state_count && !b->status; rows += l->appended[i++]) {
