@@ -251,6 +251,32 @@ def test_the_counter_behind_random_numbers_moves_with_each_run(tmp_path):
     assert [model(5)[0] for _ in range(3)] == [5, 6, 7]
 
 
+def test_bits_pass_between_floats_and_integers(tmp_path):
+    (tmp_path / "model.tj").write_text(
+        '%0 = input "x" : f16[3]\n%1 = bitcast %0 {to = i16}\n%2 = add %1, i16(1)\n'
+        "%3 = bitcast %2 {to = f16}\n%4 = cast %3 {to = f32}\n%5 = bitcast %4 {to = u32}\n"
+        "output %5\n"
+    )
+    x = np.float16([0, 1, -300])
+    wanted = (x.view("i2") + 1).view("f2").astype("f4").view("u4")
+    np.testing.assert_array_equal(trijet.compile(tmp_path / "model.tj", TARGET)(x), wanted)
+
+
+@pytest.mark.parametrize("kind", ["FLOAT8E4M3FN", "INT4"])
+def test_narrow_codes_are_inputs_weights_and_results(kind):
+    g = Graph()
+    to = getattr(onnx.TensorProto, kind)
+    code = onnx.helper.tensor_dtype_to_np_dtype(to)
+    x = g.op("DequantizeLinear", g.input(g.random.uniform(-7, 7, (9, 24)).astype(code)), 0.5)
+    w = g.op("DequantizeLinear", g.random.uniform(-7, 7, (24, 16)).astype(code), 0.25)
+    y = g.op("Transpose", g.op("Cast", g.op("MatMul", x, w), to=to))
+    g.outputs.append(onnx.helper.make_tensor_value_info(y, to, None))
+    source = onnx.load_from_string(g.model())
+    source.opset_import[0].version = 21
+    got, wanted = (trijet.compile(source, target).run(g.feeds)[0] for target in (TARGET, "cpu"))
+    assert got.dtype == code and got.tolist() == wanted.tolist()
+
+
 def test_later_updates_win():
     g = Graph(open_sizes=True)
     rows = g.input(np.array([[4], [1], [4], [-1]]), 0)

@@ -76,6 +76,12 @@ static tj_elem computed_type(const tj_value *value)
     return tj_is_half(value->type.elem) ? TJ_ELEM(TJ_F32) : value->type.elem;
 }
 
+/* Codes of 8 bits or fewer stay as they are: the graph has their decoding. */
+static tj_value *as_computed(tj_builder *b, tj_value *tile)
+{
+    return tj_cast(b, tile, computed_type(tile));
+}
+
 static tj_value *index_tile(const tj_space *space, tj_expr value)
 {
     return tj_index(space->kernel->b, shape_for(space, value->axes), value);
@@ -95,14 +101,19 @@ tj_value *tj_where_within(const tj_space *space, tj_expr at, tj_expr limit, tj_v
     return tj_select(b, inside, tile, other);
 }
 
-tj_value *tj_whole_tile(const tj_space *space, tj_value *tile, tj_elem elem)
+static tj_value *in_type(tj_builder *b, tj_value *tile, tj_elem elem)
 {
-    tj_builder *b = space->kernel->b;
     bool was_widened = tj_is(tile, &tj_op_map[TJ_CAST]) && tj_is_half(elem)
                        && tile->type.elem.kind == TJ_F32
                        && tj_elem_equal(tile->node->in[0]->type.elem, elem);
-    tile = was_widened ? tile->node->in[0] : tj_cast(b, tile, elem);
-    return tj_broadcast(b, tile, TJ_NUMBERS(b->exprs, space->rows, space->columns));
+    return was_widened ? tile->node->in[0] : tj_cast(b, tile, elem);
+}
+
+tj_value *tj_whole_tile(const tj_space *space, tj_value *tile, tj_elem elem)
+{
+    tj_builder *b = space->kernel->b;
+    return tj_broadcast(b, in_type(b, tile, elem),
+                        TJ_NUMBERS(b->exprs, space->rows, space->columns));
 }
 
 static bool only_widens(const tj_value *value)
@@ -162,7 +173,7 @@ static tj_value *load(const tj_space *space, const tj_access *access)
     if (!access->bound_count && tj_is_scalar(access->base, &(double){0})) {
         tj_tensor scalar = tj_tensor_of(access->base);
         scalar.rank = 0;
-        return tj_widen(k->b, tj_constant(k->b, &scalar));
+        return as_computed(k->b, tj_constant(k->b, &scalar));
     }
     tj_place place = place_of(space, access);
     tj_text key = key_of(space, access->base, &place.index, &place.guards, &place.limits);
@@ -171,7 +182,7 @@ static tj_value *load(const tj_space *space, const tj_access *access)
         return tile;
     tj_dims shape = shape_for(space, access->offset->axes | tj_axes_in(&place.guards));
     tj_value *buffer = tj_buffer_of(k, access->base, &place);
-    return remember(space, &key, tj_widen(k->b, tj_tile_load(k->b, buffer, shape, place)));
+    return remember(space, &key, as_computed(k->b, tj_tile_load(k->b, buffer, shape, place)));
 }
 
 tj_place tj_place_by_positions(const tj_space *space, const tj_node *node, int first,
@@ -212,7 +223,7 @@ static tj_value *gather(const tj_space *space, const tj_node *node, const tj_dim
     tj_place place = tj_place_by_positions(space, node, 1, index);
     place.fill = tj_attr_float(tj_read_of(node), "fill");
     tj_dims shape = shape_for(space, tj_axes_in(index) | TJ_ROW_BIT);
-    return tj_widen(k->b, tj_tile_load(k->b, buffer, shape, place));
+    return as_computed(k->b, tj_tile_load(k->b, buffer, shape, place));
 }
 
 static tj_value *view(const tj_space *space, const tj_node *node, const tj_dims *index)
@@ -227,8 +238,9 @@ static tj_value *view(const tj_space *space, const tj_node *node, const tj_dims 
     for (unsigned axes = tj_unsafe_axes(node); axes; axes &= axes - 1) {
         tj_value *fill =
             tj_scalar(b, node->out->type.elem, tj_attr_float(tj_read_of(node), "fill"));
-        tile = tj_where_within(space, source.at[__builtin_ctz(axes)],
-                               tj_dim(node->in[0], __builtin_ctz(axes)), tile, tj_widen(b, fill));
+        tile =
+            tj_where_within(space, source.at[__builtin_ctz(axes)],
+                            tj_dim(node->in[0], __builtin_ctz(axes)), tile, as_computed(b, fill));
     }
     return tile;
 }
@@ -273,7 +285,10 @@ static tj_value *map(const tj_space *space, const tj_node *node, const tj_dims *
         in[i] = tj_elements(space, node->in[i], &own);
     }
     if (tj_fn_of(node) == TJ_CAST)
-        return tj_widen(b, tj_cast(b, in[0], node->out->type.elem));
+        return as_computed(b, tj_cast(b, in[0], node->out->type.elem));
+    if (tj_fn_of(node) == TJ_BITCAST)
+        return as_computed(
+            b, tj_bitcast(b, in_type(b, in[0], node->in[0]->type.elem), node->out->type.elem));
     return TJ_APPLY(b, node->op, .in = in, .input_count = node->input_count);
 }
 
