@@ -128,6 +128,7 @@ tj_status cli_make_compiler(cli_call *call)
         tj_status status = apply(call, &first[i]);
         TJ_TRY(reads_file ? status : cli_wrong(call, status));
     }
+    TJ_TRY(cli_wrong(call, tj_check_options(call->compiler, call->arena)));
     const char *path = call->operand ? call->operand : "";
     if (!tj_has_suffix(path, ".yml") && !tj_has_suffix(path, ".yaml"))
         return TJ_OK;

@@ -75,6 +75,20 @@ static tj_status set_name(trijet_compiler *c, const char *value)
     return put(c, TJ_TEXT("name", value));
 }
 
+tj_status tj_check_options(const trijet_compiler *compiler, tj_arena *scratch)
+{
+    const tj_attr *precision =
+        tj_find_attr(compiler->settings.at, compiler->settings.count, "precision");
+    if (precision && precision->elem.kind != TJ_F32
+        && !(precision->elem.kind == TJ_F16 ? compiler->target->has_fp16
+                                            : compiler->target->has_bf16))
+        return tj_fail(scratch,
+                       "the precision \"%s\" is not available for the target %s, which has: fp32%s",
+                       precision->elem.kind == TJ_F16 ? "fp16" : "bf16", compiler->target->name,
+                       compiler->target->has_bf16 ? ", bf16" : "");
+    return TJ_OK;
+}
+
 static tj_status set_precision(trijet_compiler *c, const char *value)
 {
     static const char *const names[] = {[TJ_F32] = "fp32", [TJ_F16] = "fp16", [TJ_BF16] = "bf16"};

@@ -31,6 +31,8 @@ struct trijet_compiler {
 tj_status tj_load_plugins(trijet_compiler *compiler, tj_arena *scratch, const char *path);
 /* Lists of "flows", "passes" and "operators". The arena releases it. */
 json_t *tj_describe_registry(tj_arena *arena, const tj_registry *registry);
+/* What holds between options, once all are set. */
+tj_status tj_check_options(const trijet_compiler *compiler, tj_arena *scratch);
 void tj_warn(const trijet_compiler *compiler, const char *message);
 /* A whole decimal number in [low, high]. */
 bool tj_parse_integer(const char *text, int64_t low, int64_t high, int64_t *number);

@@ -358,14 +358,7 @@ tj_status tj_build(const trijet_compiler *compiler, tj_arena *scratch, const tj_
         return tj_fail(scratch,
                        "config, samples and tolerance are for FPGA targets, and the target is %s",
                        compiler->target->name);
-    const tj_attr *precision = setting(compiler, "precision");
-    if (precision && precision->elem.kind != TJ_F32
-        && !(precision->elem.kind == TJ_F16 ? compiler->target->has_fp16
-                                            : compiler->target->has_bf16))
-        return tj_fail(scratch,
-                       "the precision \"%s\" is not available for the target %s, which has: fp32%s",
-                       precision->elem.kind == TJ_F16 ? "fp16" : "bf16", compiler->target->name,
-                       compiler->target->has_bf16 ? ", bf16" : "");
+    TJ_TRY(tj_check_options(compiler, scratch));
     bool writes_tuning = setting(compiler, "tune")->i && setting(compiler, "tuning");
     if (compiler->registry->changes == compiler->known_changes && !writes_tuning) {
         TJ_TRY(cache_key(compiler, scratch, source, &b.cache.key));
