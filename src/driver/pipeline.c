@@ -334,6 +334,8 @@ static tj_status compile(tj_arena *arena, void *argument)
     TJ_TRY(c->target->hardware
                ? tj_design(c, graph)
                : tj_apply_flow(c->registry, graph, c->target->flow, TJ_REAPPLY_SINGLE));
+    if (c->target->hardware && c->target->hardware->check)
+        TJ_TRY(c->target->hardware->check(graph));
     tj_report(&c->progress, "generating", 0, 1);
     TJ_TRY(c->target->write(graph, &product));
     TJ_TRY(c->target->hardware ? tj_project_build(c, graph, b->folder, &product)

@@ -15,6 +15,8 @@ typedef struct {
     /* These two drive the vendor's tool, and may be null. */
     tj_status (*build)(tj_arena *arena, const char *folder, tj_hls_steps steps);
     tj_status (*report)(tj_arena *arena, const char *folder, json_t **report);
+    /* Runs before anything is made of a design, and may be null. */
+    tj_status (*check)(const tj_graph *design);
 } tj_hardware;
 
 typedef struct {

@@ -21,7 +21,7 @@ static tj_status simulate_hls(tj_arena *arena, void **kept, const char *folder, 
 
 static const tj_hardware hls = {tj_hls_write, simulate_hls, tj_hls_build, tj_hls_report};
 static const tj_hardware verilog = {tj_verilog_write, tj_verilog_simulate, tj_verilog_build,
-                                    tj_verilog_report};
+                                    tj_verilog_report, tj_verilog_check};
 
 const tj_target tj_targets[] = {
     {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write, .has_bf16 = true},

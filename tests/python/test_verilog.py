@@ -200,6 +200,20 @@ def test_numbers_past_the_limit_are_refused(tmp_path):
         write(tmp_path, d.text(cube))
 
 
+@pytest.mark.parametrize(
+    ("rows", "io", "words"),
+    [
+        (1 << 22, "io_stream", "a sample takes 268435456 multiplications"),
+        (1 << 16, "io_parallel", "more than 2097152 numbers at once; use io_stream"),
+    ],
+)
+def test_too_many_products_are_refused_from_their_shapes(tmp_path, rows, io, words):
+    d = Design(0)
+    with pytest.raises(trijet.Error, match=words) as refusal:
+        write(tmp_path, d.text(d.dense(d.input((1, rows, 8)), 8)), IOType=io)
+    assert 'layer "' not in str(refusal.value), "lowering had begun"
+
+
 def test_a_name_stays_in_its_comment(tmp_path):
     write(tmp_path, one_dense(2, 2).replace('input "x0"', r'input "x\012endmodule */ `define"'))
     run("iverilog", "-g2005", "-o", "top", *sources(tmp_path / "project"), folder=tmp_path)

@@ -88,6 +88,11 @@ static inline int64_t tj_elements(const tj_value *value)
     return tj_count(value)->number;
 }
 
+/* project.c */
+
+/* Fills in the name, the part, the clock and the kind of ports. */
+tj_status tj_read_circuit_options(tj_circuit *d);
+
 /* lower.c */
 
 enum { TJ_MOST_AT_ONCE = 1 << 21 }; /* elements of a beat, or products; no device holds more */

@@ -29,7 +29,7 @@ static tj_status read_uncertainty(tj_circuit *d, const json_t *given, double *un
     return TJ_OK;
 }
 
-static tj_status read_options(tj_circuit *d)
+tj_status tj_read_circuit_options(tj_circuit *d)
 {
     const tj_module *module = d->graph->module;
     const tj_attr *text = tj_setting(module, "config"), *name = tj_setting(module, "name");
@@ -166,7 +166,7 @@ tj_status tj_verilog_write(const tj_graph *graph, tj_product_files *files)
     tj_module *module = graph->module;
     tj_circuit d = {module->arena, graph, .scratch = tj_builder_for(tj_graph_new(module)),
                     .layer = ""};
-    TJ_TRY(read_options(&d));
+    TJ_TRY(tj_read_circuit_options(&d));
     TJ_TRY(tj_build_circuit(&d));
     tj_time_circuit(&d);
     if (d.longest > d.period)

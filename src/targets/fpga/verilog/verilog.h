@@ -5,6 +5,8 @@
 
 #include "targets/fpga/hls/hls.h"
 
+/* Quickly refuses bad options, and a graph that is too large. */
+tj_status tj_verilog_check(const tj_graph *graph);
 /* Adds the project of a fixed-point graph, and its part of the manifest. It reads the module's
  * settings "name" and "config". */
 tj_status tj_verilog_write(const tj_graph *graph, tj_product_files *files);
