@@ -6,6 +6,14 @@ _Static_assert((int)RT_ROUND_HALF_EVEN == (int)TJ_ROUND_HALF_EVEN
                    && (int)RT_WRAP_SIGN_MAGNITUDE == (int)TJ_WRAP_SIGN_MAGNITUDE,
                "the modes are in the same order");
 
+tj_elem tj_as_fixed(tj_elem type)
+{
+    int bits = type.kind == TJ_BOOL ? 1 : 8 * tj_elem_size(type);
+    return type.kind == TJ_FIXED
+               ? type
+               : (tj_elem){TJ_FIXED, (uint8_t)bits, (int16_t)bits, tj_is_unsigned(type)};
+}
+
 rt_format tj_format_of(tj_elem type)
 {
     return (rt_format){type.width, type.is_unsigned, type.rounding, type.overflow,

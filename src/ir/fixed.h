@@ -5,6 +5,8 @@
 #include "cpu/rt-wide.h"
 #include "ir/pull.h"
 
+/* An integer type or bool as the fixed-point type with its range. */
+tj_elem tj_as_fixed(tj_elem type);
 rt_format tj_format_of(tj_elem type);
 /* A cell of any type in a fixed-point type, and a raw integer in any type that is not wide. */
 rt_wide tj_to_fixed(tj_cell cell, tj_elem from, tj_elem to);

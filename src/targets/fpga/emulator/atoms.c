@@ -1,4 +1,5 @@
 /* Lowering maps, and the atoms that move elements. */
+#include "ir/fixed.h"
 #include "ir/sources.h"
 #include "targets/fpga/emulator/walk.h"
 #include "targets/fpga/fixed_graph.h"

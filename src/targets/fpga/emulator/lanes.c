@@ -47,14 +47,6 @@ tj_lanes tj_with_range(tj_lanes x, int fraction, double low, double high)
     return x;
 }
 
-tj_elem tj_as_fixed(tj_elem type)
-{
-    int bits = type.kind == TJ_BOOL ? 1 : 8 * tj_elem_size(type);
-    return type.kind == TJ_FIXED
-               ? type
-               : (tj_elem){TJ_FIXED, (uint8_t)bits, (int16_t)bits, tj_is_unsigned(type)};
-}
-
 tj_lanes tj_with_type_range(tj_lanes x, tj_elem type)
 {
     type = tj_as_fixed(type);

@@ -56,8 +56,6 @@ tj_lanes tj_with_range(tj_lanes x, int fraction, double low, double high);
 tj_lanes tj_with_type_range(tj_lanes x, tj_elem type);
 bool tj_type_holds(tj_elem type, double low, double high); /* as raw integers */
 int tj_kind_holding(double low, double high);
-/* An integer type or bool as the fixed-point type with its range. */
-tj_elem tj_as_fixed(tj_elem type);
 tj_lanes tj_lanes_of(tj_drafting *l, const tj_tensor *constant);
 tj_lanes tj_lanes_of_number(tj_drafting *l, tj_elem type, double value, int64_t count);
 /* The same numbers in other lanes, with no fewer fraction bits. */

@@ -2,6 +2,7 @@
  */
 #include "targets/fpga/emulator/walk.h"
 
+#include "ir/fixed.h"
 #include "ir/interpret.h"
 #include "targets/fpga/fixed_graph.h"
 

@@ -1,15 +1,8 @@
 /* The fixed-point cast. Rounding and saturation stay pending; the other ways to overflow are logic
  * on the bits of the rounded number. */
+#include "ir/fixed.h"
 #include "targets/fpga/fixed_graph.h"
 #include "targets/fpga/verilog/wire.h"
-
-tj_elem tj_raw_type(tj_elem elem)
-{
-    uint8_t width = (uint8_t)(elem.kind == TJ_BOOL ? 1 : 8 * tj_elem_size(elem));
-    return elem.kind == TJ_FIXED
-               ? elem
-               : (tj_elem){TJ_FIXED, width, width, tj_is_unsigned(elem), TJ_ROUND_TO_ZERO};
-}
 
 /* No wire is wider than a word, so a wider type may as well be a little wider. */
 void tj_type_range(tj_elem type, tj_wide *low, tj_wide *high)
@@ -140,7 +133,9 @@ static tj_wire overflowed(tj_netlist *n, tj_wire s, tj_bit next, tj_elem to)
 
 void tj_cast_wires(tj_netlist *n, tj_wire *wires, int64_t count, tj_elem from, tj_elem to)
 {
-    to = tj_raw_type(to);
+    bool is_integer = to.kind != TJ_FIXED;
+    to = tj_as_fixed(to);
+    to.rounding = is_integer ? TJ_ROUND_TO_ZERO : to.rounding;
     int dropped = tj_fraction_bits(from) - tj_fraction_bits(to), next_at = to.width + dropped;
     bool needs_bits = mirrors(to);
     for (int64_t i = 0; i < count; i++)

@@ -204,7 +204,7 @@ static tj_lanes *add_input(tj_circuit *d, int number)
 {
     const tj_value *input = d->graph->inputs.at[number];
     tj_circuit_port port = port_for(d, tj_input_name(d->graph, number), input);
-    port.type = input->uses ? input->uses->node->out->type.elem : tj_raw_type(TJ_ELEM(TJ_BOOL));
+    port.type = input->uses ? input->uses->node->out->type.elem : tj_as_fixed(TJ_ELEM(TJ_BOOL));
     if (d->is_stream || !number)
         tj_add_block(d, (tj_block){TJ_BLOCK_INPUT, .count = port.beats});
     port.block = d->blocks.count - 1;

@@ -71,8 +71,6 @@ tj_wire tj_pick_wire(tj_netlist *n, tj_wire index, const tj_wire *options, int64
 
 /* cast.c */
 
-/* Any type that is not a float, as fixed point. */
-tj_elem tj_raw_type(tj_elem elem);
 void tj_type_range(tj_elem type, tj_wide *low, tj_wide *high);
 void tj_cast_wires(tj_netlist *n, tj_wire *wires, int64_t count, tj_elem from, tj_elem to);
 
