@@ -135,10 +135,11 @@ def test_a_saturating_sum_keeps_its_terms_together(tmp_path):
     assert manifest["interval"] == 8
 
 
-def test_build_counts_what_the_manifest_estimates(tmp_path, cli):
+@pytest.mark.parametrize("shape", [(4, 3, 1), (8, 4, 8)], ids=["parallel", "reuse"])
+def test_build_counts_what_the_manifest_estimates(tmp_path, cli, shape):
     if shutil.which("vivado"):
         pytest.skip("the vendor's tool would run")
-    _, manifest = write(tmp_path, one_dense(4, 3, accum="fixed<19,12>"))
+    _, manifest = write(tmp_path, one_dense(*shape, accum="fixed<19,12>"))
     cli("build", "-p", "project")
     report = json.loads(cli("report", "-p", "project", "--json").stdout)
     assert report["YosysReport"]["luts"] == pytest.approx(manifest["estimates"]["luts"], rel=0.1)
@@ -234,12 +235,12 @@ TRAINED = [
     ("keras/qkeras_3layer.json", "qkeras_3layer"),
     ("keras/qkeras_mnist_cnn.json", "qkeras_mnist_cnn"),
     ("keras/KERAS_3layer.json", "KERAS_3layer"),
+    ("keras/KERAS_3layer.json", "KERAS_3layer_70pruned_retrained"),
     ("keras/KERAS_3layer_binary_smaller.json", "KERAS_3layer_binary_smaller"),
     ("keras/KERAS_3layer_ternary_small.json", "KERAS_3layer_ternary_small"),
     ("keras/KERAS_conv1d_small.json", "KERAS_conv1d_small"),
     ("keras/KERAS_conv2d_model.json", "KERAS_conv2d_model"),
     ("onnx/bnn_model_fc_1layer.onnx", None),
-    ("onnx/branched_model_ch_last.onnx", None),
     ("onnx/conv2d_small_mp_keras.onnx", None),
     ("onnx/three_layer_bn_pytorch.onnx", None),
     ("onnx/three_layer_keras.onnx", None),

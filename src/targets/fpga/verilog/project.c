@@ -58,6 +58,13 @@ tj_status tj_read_circuit_options(tj_circuit *d)
     return TJ_OK;
 }
 
+/* The registers that follow a place along an axis of an image. */
+static int64_t axis_bits(const tj_window_axis *a)
+{
+    int size = a->before + a->size + a->after;
+    return size > 1 ? tj_width_for(0, size) + 4 : 0;
+}
+
 static tj_resources block_cost(const tj_block *b)
 {
     int64_t in = b->links.count ? b->links.at->width : 0, counter = tj_width_for(0, b->count) + 1;
@@ -67,10 +74,10 @@ static tj_resources block_cost(const tj_block *b)
     switch (b->kind) {
     case TJ_BLOCK_REPEAT: return (tj_resources){counter + 1, out + 1};
     case TJ_BLOCK_COLLECT: return (tj_resources){counter + 2, out + counter};
-    case TJ_BLOCK_SUM:
+    case TJ_BLOCK_SUM: return (tj_resources){counter + 2 + in, out + counter + 1};
     case TJ_BLOCK_MAXIMUM: return (tj_resources){counter + 2 + 2 * in, out + counter + 1};
     case TJ_BLOCK_WINDOW:
-        counter = 2 * (tj_width_for(0, line) + 4);
+        counter = axis_bits(down) + axis_bits(across);
         return (tj_resources){2 * counter + b->fill.count, out + counter,
                               .memory_bits = ((down->window - 1) * down->dilation * line
                                               + (across->window - 1) * across->dilation + 1)
@@ -90,7 +97,8 @@ static void add_to(tj_resources *total, tj_resources part)
 
 static json_t *estimates(const tj_circuit *d)
 {
-    tj_resources total = {0};
+    int64_t pace = d->is_stream || d->interval == 1 ? 0 : tj_width_for(0, d->interval - 1);
+    tj_resources total = {pace ? pace + 3 : 0, pace};
     int64_t levels = 0;
     for (const tj_block *b = d->blocks.at; b < d->blocks.at + d->blocks.count; b++) {
         add_to(&total, block_cost(b));
@@ -102,6 +110,7 @@ static json_t *estimates(const tj_circuit *d)
         if (!b->section)
             continue;
         add_to(&total, tj_netlist_cost(b->section->netlist));
+        total.luts += d->blocks.count > 2 && b->section->netlist->latency; /* for a stall */
         levels += tj_adder_levels(b->section->netlist);
     }
     return json_pack("{sI sI sI sI sI sf}", "luts", (json_int_t)total.luts, "flip_flops",
