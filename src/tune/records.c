@@ -69,8 +69,7 @@ tj_status tj_records_read(tj_arena *arena, const char *path, json_t *kernels, co
     if (format != FORMAT || !json_is_object(entries))
         return tj_fail(arena, "%s is not a tuning file", path);
     const char *key;
-    json_object_foreach(entries, key, entry)
-    {
+    json_object_foreach(entries, key, entry) {
         if (!is_entry(entry))
             return tj_fail(arena, "%s: the entry %s is damaged", path, tj_quoted(arena, key));
     }
