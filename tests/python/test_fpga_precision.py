@@ -260,13 +260,15 @@ def test_sums_are_exact_past_64_bits():
     assert built(np.float32([[2.0**23, 2.0**-24, 2.0**23]])).tolist() == [[2.0**-44]]
 
 
-def test_a_position_outside_an_embedding_is_counted():
+def test_a_position_outside_an_embedding_is_an_error():
     table = np.float32([[0.5], [1.5], [2.5]])
     nodes = [make_node("Gather", ["table", "x"], ["y"], "e")]
     model = model_of(nodes, {"x": ("int64", ["n"])}, {"y": ("float32", None)}, {"table": table})
     built = build(model)
     assert built(np.int64([2, 0, 1])).ravel().tolist() == [2.5, 0.5, 1.5]
-    assert [each.layer for each in built.overflows({"x": np.int64([3])})] == ["e"]
+    with pytest.raises(trijet.Error, match='layer "e": an index is out of range'):
+        built(np.int64([3]))
+    assert trijet.compile(model, target="verilog")(np.int64([1])).item() == 1.5
 
 
 def test_a_fixed_batch_is_taken_as_samples_unless_its_rows_meet():

@@ -44,7 +44,7 @@ static void name_watch(tj_walk *w, const tj_node *node, int number)
                                              node->out->type.elem};
 }
 
-static int limit_input(tj_walk *w, const tj_node *cast)
+static int limit_fault(tj_walk *w, const tj_node *cast)
 {
     const tj_value *x = cast->in[0];
     while (tj_read_of(x->node))
@@ -58,7 +58,8 @@ static int limit_input(tj_walk *w, const tj_node *cast)
                                             tj_input_name(cast->graph, i),
                                             tj_elem_text(w->machine.arena, cast->out->type.elem)));
     }
-    return 0;
+    return tj_fault_number(w, tj_format(w->machine.arena, "layer \"%s\": an index is out of range",
+                                        w->layer ? w->layer : ""));
 }
 
 tj_alarm tj_alarm_of(tj_walk *w, const tj_node *node)
@@ -68,7 +69,7 @@ tj_alarm tj_alarm_of(tj_walk *w, const tj_node *node)
     tj_alarm alarm = {watch >= 0 && watch < MAX_WATCH ? (int)watch : -1};
     if (alarm.watch >= 0)
         name_watch(w, node, alarm.watch);
-    alarm.fault = note_of(node, "limit", 0) ? limit_input(w, node) : 0;
+    alarm.fault = note_of(node, "limit", 0) ? limit_fault(w, node) : 0;
     return alarm;
 }
 

@@ -48,7 +48,8 @@ static tj_signal lower_read(tj_lowering *l, const tj_node *node, tj_signal **in)
     return tj_moved(x, same_operator(l, node, operands));
 }
 
-/* Positions count from the end if negative. One outside is an overflow, and takes the nearest. */
+/* Positions count from the end if negative. One outside is an error in the emulator, and takes
+ * the nearest in hardware. */
 static tj_signal position_in(tj_lowering *l, tj_signal at, int64_t size)
 {
     at = tj_rounded(l, at, 0, TJ_ROUND_TO_ZERO);
@@ -62,6 +63,8 @@ static tj_signal position_in(tj_lowering *l, tj_signal at, int64_t size)
     type.overflow = TJ_SATURATE;
     tj_signal spare = tj_exactly(l, tj_highest(type) + 1 - (double)size);
     at = tj_cast_to(l, tj_combine(l, TJ_ADD, at, spare), type, "position", true);
+    if (l->warn && !l->b->status) /* a trial's probes may be anything */
+        tj_annotate(at.value->node, TJ_INT("limit", 1));
     return tj_clamped(l, tj_combine(l, TJ_SUB, at, spare), 0, INFINITY);
 }
 
