@@ -150,14 +150,6 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
 /* table[index], for whole numbers that are inside it. */
 tj_signal tj_look_up(tj_lowering *l, tj_signal table, tj_signal index);
 
-/* A stride, a padding or the like along one axis, where the list may be empty. */
-static inline int64_t tj_window_entry(const tj_node *node, const char *name, int axis,
-                                      int64_t fallback)
-{
-    const tj_dims *list = tj_attr_dims(node, name);
-    return list->count ? list->at[axis]->number : fallback;
-}
-
 /* products.c */
 /* x W + bias by the current node's operator, whose windows it takes; `bias` may be null. */
 tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const tj_signal *bias,

@@ -6,12 +6,6 @@
 /* With more partitions than this, multiplexers cost more than computing the addresses. */
 enum { MOST_SELECTED_PARTITIONS = 1024 };
 
-static int64_t entry(const tj_node *node, const char *name, int axis, int64_t otherwise)
-{
-    const tj_dims *list = tj_attr_dims(node, name);
-    return list->count ? list->at[axis]->number : otherwise;
-}
-
 tj_hls_windows tj_hls_windows_of(const tj_node *node)
 {
     const tj_value *x = node->in[0];
@@ -23,12 +17,13 @@ tj_hls_windows tj_hls_windows_of(const tj_node *node)
     windows.count = tj_rank(x) - 2;
     windows.fill = is_pool ? tj_attr_float(node, "fill") : 0;
     for (int i = 0; i < windows.count; i++) {
-        windows.axis[i] = (struct tj_hls_extent){.in = tj_dim(x, i + 1)->number,
-                                                 .out = tj_dim(node->out, i + 1)->number,
-                                                 .size = sizes->at[i]->number,
-                                                 .stride = entry(node, "strides", i, 1),
-                                                 .dilation = entry(node, "dilations", i, 1),
-                                                 .before = entry(node, "before", i, 0)};
+        windows.axis[i] =
+            (struct tj_hls_extent){.in = tj_dim(x, i + 1)->number,
+                                   .out = tj_dim(node->out, i + 1)->number,
+                                   .size = sizes->at[i]->number,
+                                   .stride = tj_window_entry(node, "strides", i, 1),
+                                   .dilation = tj_window_entry(node, "dilations", i, 1),
+                                   .before = tj_window_entry(node, "before", i, 0)};
         windows.taps *= sizes->at[i]->number;
     }
     return windows;

@@ -20,12 +20,6 @@ tj_wide tj_fill_of(const tj_node *node)
                                  : tj_convert(fill, TJ_ELEM(TJ_F64), elem).i;
 }
 
-static int entry_of(const tj_node *slide, const char *name, int axis, int fallback)
-{
-    const tj_dims *list = tj_attr_dims(slide, name);
-    return list->count ? (int)list->at[axis]->number : fallback;
-}
-
 /* Whether an entry of a read's index is its own axis, less `*before`. */
 static bool only_moves(tj_expr index, int axis, int *before)
 {
@@ -58,10 +52,12 @@ static bool windows_of(const tj_node *node, tj_window_axis axes[2])
     tj_window_axis *own = axes + 2 - count, channels;
     if (node->op == &tj_op_slide) {
         for (int i = 0; i < count; i++)
-            own[i] = (tj_window_axis){
-                (int)tj_dim(x, 1 + i)->number,   entry_of(node, "before", i, 0),
-                entry_of(node, "after", i, 0),   entry_of(node, "window", i, 1),
-                entry_of(node, "strides", i, 1), entry_of(node, "dilations", i, 1)};
+            own[i] = (tj_window_axis){(int)tj_dim(x, 1 + i)->number,
+                                      (int)tj_window_entry(node, "before", i, 0),
+                                      (int)tj_window_entry(node, "after", i, 0),
+                                      (int)tj_window_entry(node, "window", i, 1),
+                                      (int)tj_window_entry(node, "strides", i, 1),
+                                      (int)tj_window_entry(node, "dilations", i, 1)};
         return true;
     }
     return node->op == &tj_op_read && node->input_count == 1 && tj_attr_int(node, "padded")
