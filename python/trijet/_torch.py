@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from trijet._core import Error
+from trijet._extras import require
 
 
 def _as_tensor(value: Any) -> Any:
@@ -17,6 +18,7 @@ def _as_tensor(value: Any) -> Any:
 
 
 def _export(module: Any, example: Any, path: str) -> None:
+    require("onnxscript", "exporting a torch module")
     named = example if isinstance(example, Mapping) else {}
     inputs = () if named else example if isinstance(example, tuple | list) else (example,)
     torch.onnx.export(

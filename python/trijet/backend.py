@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, defs, helper
-from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from trijet._core import Error
+from trijet._extras import require
 from trijet._session import InferenceSession
+
+require("onnx", "trijet.backend")
+
+from onnx import ModelProto, NodeProto, defs, helper  # noqa: E402
+from onnx.backend.base import Backend, BackendRep, namedtupledict  # noqa: E402
 
 TARGETS = {"CPU": "cpu", "CUDA": "cuda"}
 

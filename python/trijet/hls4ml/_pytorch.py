@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from trijet._core import Error
+from trijet._extras import require
 from trijet._sources import comes_from
 from trijet._torch import in_inference
 
@@ -35,8 +36,7 @@ def _examples(module: Any, shape: Any) -> tuple[Any, ...]:
 
 def _export(module: Any, examples: tuple[Any, ...]) -> Any:
     """Tracing takes a fraction of the time of torch.export, and names nodes after modules."""
-    import onnx
-
+    onnx = require("onnx", "converting a torch module")
     names = [*inspect.signature(module.forward).parameters][: len(examples)]
     names = ["input_1" if name == "input" else name for name in names]
     options = {"input_names": names, "dynamo": False, "do_constant_folding": False}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from trijet._core import Error
+from trijet._extras import require
 from trijet._sources import comes_from
 from trijet.passes import Node, Precision
 
@@ -15,10 +16,7 @@ class _Row(NamedTuple):
 
 
 def _axes(title: str, rows: int = 0) -> Any:
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise Error("profiling needs matplotlib: pip install 'trijet[profiling]'") from None
+    pyplot = require("matplotlib.pyplot", "profiling")
     axes = pyplot.figure(figsize=(8, max(4.0, 1.5 + 0.35 * rows)), layout="tight").add_subplot()
     axes.set_title(title)
     return axes
