@@ -1,7 +1,8 @@
 /* The emulator's programs. A tile of samples runs through all the steps, a sample in each lane.
  *
  * Every element of every tensor is a row of lanes in the tile's memory. A step names its operands'
- * rows in tables, so that no view, window or padding is ever copied, and writes adjacent rows. */
+ * rows in tables, so that no view, window or padding is ever copied, and writes adjacent rows.
+ * A large step has rules in place of tables, and runs in parts whose tables are spelled out. */
 #ifndef TRIJET_RT_LANES_H
 #define TRIJET_RT_LANES_H
 
@@ -9,9 +10,10 @@
 
 #include "rt-call.h"
 #include "rt-entry.h"
+#include "rt-lanes_views.h"
 #include "rt-wide.h"
 
-enum { RT_TILE = 32, RT_WIDE_BLOCK = 8, RT_NARROW_BLOCK = 4 };
+enum { RT_TILE = 32, RT_WIDE_BLOCK = 8, RT_NARROW_BLOCK = 4, RT_OPERANDS = 3 };
 #define RT_EACH_LANE(l) _Pragma("omp simd") for (int l = 0; l < RT_TILE; l++)
 
 /* What a lane holds. */
@@ -58,9 +60,10 @@ enum { RT_F32, RT_F64, RT_F16, RT_BF16, RT_I8, RT_U8 = RT_I8 + 4, RT_BOOL = RT_U
  * An entry of RT_SUM_PAIRS has two terms, and each weight holds two. Only the first three sums, in
  * 32 bits, have blocks of more than one column. */
 typedef struct {
-    int64_t operands[3], data; /* in bytes from the start of the program */
-    uint32_t result;           /* like the entries of tables, in words of the tile's memory */
-    int32_t count;             /* of the result's elements */
+    int64_t operands[RT_OPERANDS], data; /* in bytes from the start of the program, or 0 */
+    uint32_t result; /* like the entries of tables, in words of the tile's memory */
+    int32_t count;   /* of the result's elements */
+    int32_t part;    /* if not 0, the operands are rules, and so many elements are made at a time */
     int32_t groups, terms, columns;
     int32_t watch; /* or -1 */
     int32_t fault; /* if not 0, what a bad value ends the run with */
@@ -75,7 +78,7 @@ typedef struct {
 /* The start of a program. The steps follow it. */
 typedef struct {
     int64_t constants, constant_bytes; /* which the tile's memory starts with */
-    int64_t words;                     /* of that memory */
+    int64_t tables, words; /* where in that memory the tables of a part lie, and its size */
     int32_t step_count, watch_count, input_count, output_count;
 } rt_program;
 
@@ -86,8 +89,9 @@ typedef struct {
     rt_request request; /* with counts that are this thread's own */
     double (*extremes)[2];
     int64_t *memory;
-    int64_t first; /* sample */
-    int samples;   /* the other lanes repeat the last of them */
+    const uint32_t *tables[RT_OPERANDS]; /* of the step at hand */
+    int64_t first;                       /* sample */
+    int samples;                         /* the other lanes repeat the last of them */
     int fault;
 } rt_tile;
 
@@ -101,9 +105,10 @@ RT_INLINE const void *rt_data(const rt_tile *t, int64_t offset)
     return (const char *)t->program + offset;
 }
 
-RT_INLINE const uint32_t *rt_table(const rt_tile *t, const rt_step *s, int operand)
+/* How much of an operand's table goes with so many elements of the result. */
+RT_INLINE int64_t rt_entries_for(const rt_step *s, int operand, int64_t count)
 {
-    return rt_data(t, s->operands[operand]);
+    return s->columns && !operand ? count / s->columns * s->terms : count;
 }
 
 RT_INLINE rt_wide rt_lane(int kind, const void *row, int lane)

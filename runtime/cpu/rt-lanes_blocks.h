@@ -69,7 +69,7 @@ RT_INLINE const int32_t *rt_sum_block(const rt_tile *t, const rt_step *s, int op
 
 RT_INLINE void rt_sum_blocks(const rt_tile *t, const rt_step *s, int op)
 {
-    const uint32_t *terms = rt_table(t, s, 0), *starts = rt_table(t, s, 1);
+    const uint32_t *terms = t->tables[0], *starts = t->tables[1];
     const uint32_t *end = starts + s->count;
     const int32_t *block = NULL;
     vi *y = (vi *)(t->memory + s->result);

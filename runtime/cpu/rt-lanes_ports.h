@@ -103,7 +103,7 @@ static inline void rt_store_slowly(const rt_tile *t, const rt_step *s, int type,
 {
     const long double step = ldexp(1, -s->fraction);
     for (int64_t i = 0; i < s->count; i++) {
-        const int64_t *x = t->memory + rt_table(t, s, 0)[i];
+        const int64_t *x = t->memory + t->tables[0][i];
         for (int l = 0; l < t->samples; l++) {
             const int64_t at = (t->first + l) * s->count + i;
             const rt_wide raw = rt_lane(s->kind, x, l);
@@ -128,7 +128,7 @@ RT_INLINE void rt_store_floats(const rt_tile *t, const rt_step *s, int type, voi
     const double step = ldexp(1, -s->fraction);
     const int64_t count = s->count, samples = t->samples;
     for (int64_t i = 0; i < count; i++) {
-        const int32_t *x = (const int32_t *)(t->memory + rt_table(t, s, 0)[i]);
+        const int32_t *x = (const int32_t *)(t->memory + t->tables[0][i]);
         double doubles[RT_TILE];
         float floats[RT_TILE];
         RT_EACH_LANE(l)

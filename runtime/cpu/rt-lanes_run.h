@@ -33,9 +33,13 @@ RT_BLOCKS(rt_sum_pairs, RT_SUM_PAIRS)
 RT_BLOCKS(rt_sum_short, RT_SUM_SHORT)
 RT_BLOCKS(rt_sum_plain, RT_SUM_PLAIN)
 
-RT_INLINE void rt_run_step(rt_tile *t, const rt_step *s)
+typedef void rt_host_runner(rt_tile *t, const rt_step *s);
+
+RT_INLINE void rt_run_step(rt_tile *t, const rt_step *s, rt_host_runner *run_on_host)
 {
-    if (s->op == RT_LOAD)
+    if (run_on_host && s->op == RT_HOST)
+        run_on_host(t, s);
+    else if (s->op == RT_LOAD)
         rt_load_port(t, s);
     else if (s->op == RT_STORE)
         rt_store_port(t, s);
@@ -55,20 +59,43 @@ RT_INLINE void rt_run_step(rt_tile *t, const rt_step *s)
         rt_run_step_32(t, s);
 }
 
+static __attribute__((noinline)) void rt_run_parts(rt_tile *t, const rt_step *s,
+                                                   rt_host_runner *run_on_host)
+{
+    rt_step part = *s;
+    for (int64_t first = 0; first < s->count; first += s->part) {
+        uint32_t *table = (uint32_t *)(t->memory + t->program->tables);
+        part.count = (int32_t)rt_min(s->part, s->count - first);
+        part.result = (uint32_t)(s->result + first * rt_row_words(s->kind));
+        for (int n = 0; n < RT_OPERANDS && s->operands[n]; n++) {
+            const rt_table_rule *rule = rt_data(t, s->operands[n]);
+            const int64_t entries = rt_entries_for(s, n, part.count);
+            rt_spell_table(rule, rule->list ? rt_data(t, rule->list) : NULL,
+                           rt_entries_for(s, n, first), entries, table);
+            t->tables[n] = table;
+            table += entries;
+        }
+        rt_run_step(t, &part, run_on_host);
+    }
+}
+
 /* Runs tiles [begin, end) of so many samples, or until a fault. */
 RT_INLINE void rt_run_tiles(rt_tile *t, int64_t begin, int64_t end, int64_t samples,
-                            void (*run_on_host)(rt_tile *, const rt_step *))
+                            rt_host_runner *run_on_host)
 {
     const rt_program *p = t->program;
     const rt_step *steps = (const rt_step *)(p + 1);
     memcpy(t->memory, rt_data(t, p->constants), (size_t)p->constant_bytes);
     for (t->first = begin * RT_TILE; t->first < end * RT_TILE && !t->fault; t->first += RT_TILE) {
         t->samples = (int)rt_min(samples - t->first, RT_TILE);
-        for (const rt_step *s = steps; s < steps + p->step_count && !t->fault; s++)
-            if (run_on_host && s->op == RT_HOST)
-                run_on_host(t, s);
+        for (const rt_step *s = steps; s < steps + p->step_count && !t->fault; s++) {
+            for (int n = 0; n < RT_OPERANDS; n++)
+                t->tables[n] = rt_data(t, s->operands[n]);
+            if (s->part)
+                rt_run_parts(t, s, run_on_host);
             else
-                rt_run_step(t, s);
+                rt_run_step(t, s, run_on_host);
+        }
     }
 }
 

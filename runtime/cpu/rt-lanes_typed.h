@@ -67,7 +67,7 @@ RT_INLINE void RT_OWN(rt_add_counts)(rt_tile *t, const rt_step *s, const RT_INT 
 RT_INLINE void RT_OWN(rt_cast)(rt_tile *t, const rt_step *s, int op)
 {
     const RT_OWN(rt_rule) r = RT_OWN(rt_rule_of)(s);
-    const uint32_t *a = rt_table(t, s, 0), *end = a + s->count;
+    const uint32_t *a = t->tables[0], *end = a + s->count;
     RT_INT counts[RT_TILE] = {0};
     for (RT_INT *y = RT_ROW(s->result); a < end; y += RT_TILE) {
         const RT_INT *x = RT_ROW(*a++);
@@ -98,8 +98,8 @@ RT_INLINE RT_INT RT_OWN(rt_function)(int op, RT_INT a, RT_INT b, RT_INT c)
 
 RT_INLINE void RT_OWN(rt_map)(rt_tile *t, const rt_step *s, int op)
 {
-    const uint32_t *a = rt_table(t, s, 0), *b = rt_table(t, s, 1);
-    const uint32_t *c = op == RT_SELECT ? rt_table(t, s, 2) : a;
+    const uint32_t *a = t->tables[0], *b = t->tables[1];
+    const uint32_t *c = op == RT_SELECT ? t->tables[2] : a;
     const int a_shift = s->shifts[0], b_shift = s->shifts[1];
     RT_INT *y = RT_ROW(s->result);
     for (int i = 0, count = s->count; i < count; i++, y += RT_TILE) {
@@ -111,7 +111,7 @@ RT_INLINE void RT_OWN(rt_map)(rt_tile *t, const rt_step *s, int op)
 
 static inline void RT_OWN(rt_convert)(rt_tile *t, const rt_step *s)
 {
-    const uint32_t *a = rt_table(t, s, 0), *end = a + s->count;
+    const uint32_t *a = t->tables[0], *end = a + s->count;
     const int shift = s->shifts[0];
     for (RT_INT *y = RT_ROW(s->result); a < end; y += RT_TILE) {
         const int64_t *x = t->memory + *a++;
@@ -127,7 +127,7 @@ static inline void RT_OWN(rt_convert)(rt_tile *t, const rt_step *s)
 
 static inline void RT_OWN(rt_quantize)(rt_tile *t, const rt_step *s)
 {
-    const uint32_t *a = rt_table(t, s, 0);
+    const uint32_t *a = t->tables[0];
     const double scale = ldexp(1, s->fraction), step = 1 / scale;
     const double bound = ldexp(step, rt_quantized_bits(s));
     RT_INT *y = RT_ROW(s->result);
@@ -153,7 +153,7 @@ static inline void RT_OWN(rt_quantize)(rt_tile *t, const rt_step *s)
 
 static inline void RT_OWN(rt_position)(rt_tile *t, const rt_step *s)
 {
-    const uint32_t *a = rt_table(t, s, 0), *end = a + s->count;
+    const uint32_t *a = t->tables[0], *end = a + s->count;
     const RT_INT size = s->terms;
     RT_INT counts[RT_TILE] = {0};
     for (RT_INT *y = RT_ROW(s->result); a < end; y += RT_TILE) {
@@ -170,7 +170,7 @@ static inline void RT_OWN(rt_position)(rt_tile *t, const rt_step *s)
 
 static inline void RT_OWN(rt_lookup)(rt_tile *t, const rt_step *s)
 {
-    const uint32_t *a = rt_table(t, s, 0), *end = a + s->count;
+    const uint32_t *a = t->tables[0], *end = a + s->count;
     const RT_INT *entries = rt_data(t, s->data);
     for (RT_INT *y = RT_ROW(s->result); a < end; y += RT_TILE) {
         const int32_t *x = (const int32_t *)(t->memory + *a++);
@@ -191,7 +191,7 @@ RT_INLINE void RT_OWN(rt_sight_lanes)(rt_tile *t, const rt_step *s, const RT_INT
 
 static inline void RT_OWN(rt_sight)(rt_tile *t, const rt_step *s)
 {
-    const uint32_t *a = rt_table(t, s, 0), *end = a + s->count;
+    const uint32_t *a = t->tables[0], *end = a + s->count;
     RT_INT least[RT_TILE], most[RT_TILE];
     RT_EACH_LANE(l)
         least[l] = most[l] = RT_ROW(*a)[l];
@@ -255,7 +255,7 @@ RT_INLINE const RT_INT *RT_OWN(rt_sum_in_order)(rt_tile *t, const rt_step *s,
 RT_INLINE void RT_OWN(rt_sum)(rt_tile *t, const rt_step *s, int op)
 {
     const RT_OWN(rt_rule) r = RT_OWN(rt_rule_of)(s);
-    const uint32_t *terms = rt_table(t, s, 0), *starts = rt_table(t, s, 1);
+    const uint32_t *terms = t->tables[0], *starts = t->tables[1];
     const RT_INT *block = NULL;
     RT_INT *y = RT_ROW(s->result);
     for (int group = 0; group < s->count / s->columns; group++, terms += s->terms) {

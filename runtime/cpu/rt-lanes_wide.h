@@ -8,8 +8,7 @@ static inline rt_wide rt_wide_operand(const rt_tile *t, const rt_step *s, int op
                                       int lane)
 {
     const int kind = s->op == RT_CONVERT ? s->source : RT_WIDE;
-    return rt_wide_left(rt_lane(kind, t->memory + rt_table(t, s, operand)[i], lane),
-                        s->shifts[operand]);
+    return rt_wide_left(rt_lane(kind, t->memory + t->tables[operand][i], lane), s->shifts[operand]);
 }
 
 static inline void rt_sight_raw(rt_tile *t, const rt_step *s, rt_wide x, int shift)
@@ -35,7 +34,7 @@ static inline rt_wide rt_long_sum(const rt_tile *t, const rt_step *s, const int6
 static inline rt_wide rt_wide_sum(rt_tile *t, const rt_step *s, const int64_t *block, int64_t i,
                                   int lane, int *overflows)
 {
-    const uint32_t *terms = rt_table(t, s, 0) + i / s->columns * s->terms;
+    const uint32_t *terms = t->tables[0] + i / s->columns * s->terms;
     rt_wide sum = rt_wide_operand(t, s, 1, i, lane);
     if (s->op == RT_SUM_PLAIN)
         return rt_wide_add(sum, rt_long_sum(t, s, block, terms, lane));
@@ -75,7 +74,7 @@ static inline rt_wide rt_wide_function(int op, rt_wide a, rt_wide b)
 static inline rt_wide rt_wide_element(rt_tile *t, const rt_step *s, int64_t i, int lane,
                                       int *overflows)
 {
-    const int64_t *a = t->memory + rt_table(t, s, 0)[i];
+    const int64_t *a = t->memory + t->tables[0][i];
     switch (s->op) {
     case RT_CONVERT: return rt_wide_operand(t, s, 0, i, lane);
     case RT_SELECT: return rt_wide_operand(t, s, !rt_wide_operand(t, s, 2, i, lane).low, i, lane);
@@ -113,7 +112,7 @@ static __attribute__((noinline)) void rt_run_wide_step(rt_tile *t, const rt_step
 static inline void rt_sight_wide(rt_tile *t, const rt_step *s)
 {
     for (int64_t i = 0; i < s->count; i++) {
-        const int64_t *x = t->memory + rt_table(t, s, 0)[i];
+        const int64_t *x = t->memory + t->tables[0][i];
         for (int l = 0; l < t->samples; l++)
             if (s->kind == RT_WIDE)
                 rt_sight_raw(t, s, rt_lane(RT_WIDE, x, l), 0);

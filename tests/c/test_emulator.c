@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "emulator_rig.h"
+#include "targets/fpga/emulator/emulator.h"
 #include "targets/fpga/evaluate.h"
 #include "targets/fpga/fixed_graph.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     tj_values outputs;
     witness witnesses[MAX_WATCHES];
     int watch_count;
+    bool is_large; /* so that steps have rules in place of tables */
 } maker;
 
 static tj_elem any_type(maker *m, int widest)
@@ -249,21 +251,43 @@ static tj_value *recur(maker *m, tj_value *x)
     return tj_move_axis(b, results[1], 0, HEIGHT);
 }
 
+/* Views of views, of which some are no longer strided. */
+static tj_value *rearrange(maker *m, tj_value *x)
+{
+    tj_builder *b = m->b;
+    for (int round = 0; round < 3; round++) {
+        int axis = pick(m->f, HEIGHT, CHANNELS), kind = pick(m->f, 0, 3);
+        tj_dims shape = *tj_shape(x), index = tj_own_index(b, 4);
+        int64_t size = size_of(x, axis), start = pick(m->f, 0, size > 2), step = pick(m->f, 1, 2);
+        if (kind == 0) {
+            shape.at[axis] = tj_number(b->exprs, tj_ceil_div(size - start, step));
+            index.at[axis] = tj_offset(tj_scaled(index.at[axis], step), start);
+            x = tj_read(b, x, shape, index);
+        } else if (kind == 1) {
+            x = tj_flip(b, x, axis);
+        } else {
+            x = tj_reshape(b, tj_move_axis(b, x, axis, HEIGHT + axis % CHANNELS), shape);
+        }
+    }
+    return x;
+}
+
 static tj_graph *random_graph(maker *m, int chains)
 {
     static tj_value *(*const layers[])(maker *, tj_value *) = {
-        any_dense, any_dense, exact_dense, conv,    conv,   pool, centre,
-        merge,     merge,     join,        look_up, square, recur};
+        any_dense, any_dense, exact_dense, conv,    conv,      pool,  centre,
+        merge,     merge,     join,        look_up, rearrange, recur, square};
     static const int widths[] = {8, 12, 16, 16, 20, 32, 66};
     tj_builder b = tj_builder_for(tj_graph_new(m->f->module));
     m->b = &b;
-    tj_dims shape = TJ_NUMBERS(b.exprs, 1, 3, 2, pick(m->f, 1, 6));
+    tj_dims shape = TJ_NUMBERS(b.exprs, 1, m->is_large ? 33 : 3, m->is_large ? 26 : 2,
+                               pick(m->f, m->is_large ? 5 : 1, 6));
     tj_value *input = tj_input(&b, "x", (tj_type){.elem = TJ_ELEM(TJ_F64), .shape = shape});
     for (int chain = 0; chain < chains; chain++) {
         m->widest = widths[pick(m->f, 0, TJ_COUNT(widths) - 1)];
         tj_value *x = any_cast(m, input);
         for (int depth = 0; depth < 3; depth++) {
-            x = layers[pick(m->f, 0, TJ_COUNT(layers) - 1)](m, x);
+            x = layers[pick(m->f, 0, TJ_COUNT(layers) - 1 - m->is_large)](m, x);
             show(m, x);
             show(m, x = any_cast(m, x));
         }
@@ -274,9 +298,9 @@ static tj_graph *random_graph(maker *m, int chains)
 
 /* Running. */
 
-static samples random_samples(fixture *f, const tj_graph *graph)
+static samples random_samples(fixture *f, const tj_graph *graph, int sample_count)
 {
-    int64_t count = SAMPLES * tj_count(graph->inputs.at[0])->number;
+    int64_t count = sample_count * tj_count(graph->inputs.at[0])->number;
     double *x = TJ_NEW(&f->arena, double, count);
     for (int64_t i = 0; i < count; i++) {
         int kind = pick(f, 0, 15), bits = pick(f, 0, 12);
@@ -284,7 +308,7 @@ static samples random_samples(fixture *f, const tj_graph *graph)
                : kind   ? ldexp(pick(f, -64, 64), -bits)
                         : ldexp(uniform(f, -1, 1), 3 * bits);
     }
-    return (samples){graph, SAMPLES, x};
+    return (samples){graph, sample_count, x};
 }
 
 static void assert_overflows(const samples *s, witness w, double *const *wanted, int64_t count)
@@ -311,9 +335,9 @@ static void assert_sighting(const samples *s, witness w, double *const *wanted, 
 static void the_evaluator_agrees_with_the_interpreter(void **state)
 {
     fixture *f = *state;
-    for (int trial = 0; trial < 400; trial++, renew(f)) {
-        maker m = {f};
-        const samples s = random_samples(f, random_graph(&m, 1));
+    for (int trial = 0; trial < 416; trial++, renew(f)) {
+        maker m = {f, .is_large = trial >= 400};
+        const samples s = random_samples(f, random_graph(&m, 1), m.is_large ? 1 : SAMPLES);
         double **wanted = interpret_samples(f, &s);
         double **got = TJ_NEW(&f->arena, double *, m.outputs.count);
         tj_sighting sightings[MAX_WATCHES];
@@ -324,11 +348,11 @@ static void the_evaluator_agrees_with_the_interpreter(void **state)
     }
 }
 
-static void the_emulator_agrees_with_the_interpreter(void **state)
+static void assert_emulated(fixture *f, bool is_large)
 {
-    fixture *f = *state;
-    maker m = {f};
-    const samples s = random_samples(f, random_graph(&m, 60));
+    maker m = {f, .is_large = is_large};
+    const samples s =
+        random_samples(f, random_graph(&m, is_large ? 5 : 60), is_large ? 2 : SAMPLES);
     trijet_model *model = compile_emulator(f, tj_graph_text(s.graph), f->parameter);
     if (!model)
         skip();
@@ -337,6 +361,41 @@ static void the_emulator_agrees_with_the_interpreter(void **state)
     assert_outputs(&s, emulate_samples(f, model, &s, overflows), wanted, 0);
     for (int i = 0; i < m.watch_count; i++)
         assert_overflows(&s, m.witnesses[i], wanted, overflows[i]);
+}
+
+static void the_emulator_agrees_with_the_interpreter(void **state)
+{
+    assert_emulated(*state, false);
+}
+
+static void the_emulator_agrees_on_images(void **state)
+{
+    assert_emulated(*state, true);
+}
+
+/* An image of 200 x 200 x 4, with a window of 15 x 15 in each layer. */
+static void a_program_follows_the_image_and_not_its_windows(void **state)
+{
+    enum { ELEMENTS = 200 * 200 * 4, ROW_BYTES = 4 * RT_TILE };
+    fixture *f = *state;
+    tj_builder b = tj_builder_for(tj_graph_new(f->module));
+    maker m = {f, &b, 8};
+    const tj_type image = {TJ_ELEM(TJ_F64), .shape = TJ_NUMBERS(b.exprs, 1, 200, 200, 4)};
+    const tj_elem narrow = fixed_type(8, 4, false);
+    const tj_dims window = TJ_NUMBERS(b.exprs, 15, 15), border = TJ_NUMBERS(b.exprs, 7, 7);
+    tj_value *x = tj_cast(&b, tj_input(&b, "x", image), narrow);
+    tj_value *w = weights(&m, TJ_NUMBERS(b.exprs, 15, 15, 2, 4));
+    x = TJ_APPLY(&b, &tj_op_fixed_conv, TJ_IN(x, w),
+                 TJ_WITH(TJ_TYPE("accum", narrow), TJ_INT("groups", 2), TJ_LIST("before", border),
+                         TJ_LIST("after", border)));
+    x = TJ_APPLY(&b, &tj_op_fixed_pool, TJ_IN(x),
+                 TJ_WITH(TJ_TYPE("accum", narrow), TJ_LIST("window", window), TJ_TEXT("fn", "max"),
+                         TJ_LIST("before", border), TJ_LIST("after", border)));
+    assert_ok(tj_output(&b, &x, NULL, 1));
+    tj_emulation emulation;
+    assert_ok(tj_fpga_emulation(&f->arena, b.graph, false, &emulation));
+    assert_in_range(emulation.program.size, 1, 12 * ELEMENTS);
+    assert_in_range(emulation.program.start->words * sizeof(int64_t), 1, 6 * ROW_BYTES * ELEMENTS);
 }
 
 static void the_evaluator_runs_floats(void **state)
@@ -376,6 +435,8 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         TEST(the_evaluator_agrees_with_the_interpreter),
         TEST(the_evaluator_runs_floats),
+        TEST(a_program_follows_the_image_and_not_its_windows),
+        {"the emulator on images", the_emulator_agrees_on_images, set_up, tear_down, "generic"},
         ON_CPU("avx512"),
         ON_CPU("avx2"),
         ON_CPU("generic"),

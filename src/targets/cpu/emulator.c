@@ -110,7 +110,7 @@ tj_status tj_cpu_write_emulator(const tj_graph *ports, const tj_lane_program *la
         .declarations = tj_render(p->arena, "cpu/templates/emulate.h.in", holes, TJ_COUNT(holes)),
         .definitions = tj_render(p->arena, "cpu/templates/emulate.c.in", holes, 2),
         .headers = TJ_NAMES("wide.h", "lanes.h", "lanes_blocks.h", "lanes_ports.h", "lanes_run.h",
-                            "lanes_typed.h", "lanes_wide.h")};
+                            "lanes_typed.h", "lanes_views.h", "lanes_wide.h")};
     tj_cpu_write_files(&e.cpu, &extras, product);
     json_array_append_new(json_object_get(product->manifest, "kernels"), kernel_json(&e));
     return TJ_OK;

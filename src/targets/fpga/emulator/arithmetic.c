@@ -214,9 +214,12 @@ tj_lanes tj_lanes_cells(tj_drafting *l, tj_lanes x, tj_elem type)
 {
     if (!tj_is_float(type))
         return tj_lanes_as(l, x, RT_INT64, tj_fraction_bits(type));
+    if (x.kind == RT_DOUBLE)
+        return x;
+    rt_view view;
+    x = tj_lanes_source(x, &view);
     const rt_step step = {
         .count = (int32_t)x.count, .source = (uint8_t)x.kind, .fraction = (int16_t)x.fraction};
-    return x.kind == RT_DOUBLE
-               ? x
-               : tj_emit_for_host(l, (tj_host_step){TJ_HOST_TO_FLOAT, NULL, type}, step, &x, 1);
+    return tj_lanes_viewed(
+        l, tj_emit_for_host(l, (tj_host_step){TJ_HOST_TO_FLOAT, NULL, type}, step, &x, 1), &view);
 }

@@ -9,10 +9,8 @@ static const tj_elem WHOLE = {TJ_FIXED, 64, 64, .rounding = TJ_ROUND_TO_ZERO,
 
 static tj_lanes broadcast(tj_walk *w, tj_lanes x, const tj_tensor *own, const tj_tensor *space)
 {
-    int64_t count = tj_tensor_count(space);
-    return x.count == count ? x
-                            : tj_lanes_pick(&w->drafting, x,
-                                            tj_positions_in(w, own, space, NULL, &count), count);
+    const rt_view view = tj_view_in(own, space, NULL);
+    return tj_lanes_viewed(&w->drafting, x, &view);
 }
 
 static tj_lanes is_zero(tj_drafting *l, tj_lanes x)
@@ -92,7 +90,7 @@ tj_status tj_walk_map(tj_walk *w, const tj_node *map, tj_operand *const *in, tj_
 
 /* For each element of the result, its position among those of the operands, and then the fill. */
 typedef struct {
-    int32_t *positions;
+    int32_t *positions; /* null if all are 0 */
     bool is_padded;
 } move;
 
@@ -156,7 +154,9 @@ static tj_status lower_lookup(tj_walk *w, const tj_node *read, tj_operand *const
     tj_tensor starts = out->tensor;
     starts.elem = TJ_ELEM(TJ_I32);
     starts.blob = &(tj_blob){.data = m->positions};
-    tj_lanes at = tj_lanes_of(&w->drafting, &starts);
+    tj_lanes at = m->positions
+                      ? tj_lanes_of(&w->drafting, &starts)
+                      : tj_lanes_of_number(&w->drafting, WHOLE, 0, tj_tensor_count(&starts));
     for (int i = 1; i < read->input_count; i++) {
         if (in[i]->tensor.blob)
             continue;
@@ -175,6 +175,8 @@ tj_status tj_walk_move(tj_walk *w, const tj_node *atom, tj_operand *const *in, t
     bool has_fixed_positions = true, are_exact = true;
     for (int i = moved; i < atom->input_count; i++)
         has_fixed_positions &= in[i]->tensor.blob != NULL;
+    if (!has_fixed_positions && in[0]->tensor.rank == 1 && atom->input_count == 2)
+        return lower_lookup(w, atom, in, &(move){0}, out);
     move *m = tj_table_get(&w->by_node, &atom, sizeof(tj_node *));
     if (!m || (has_fixed_positions ? moved : moved + 1) < atom->input_count) {
         TJ_TRY(

@@ -16,7 +16,7 @@ typedef struct {
 
 static void sum_floats(const rt_tile *t, const rt_step *s, tj_elem elem)
 {
-    const uint32_t *terms = rt_table(t, s, 0);
+    const uint32_t *terms = t->tables[0];
     const tj_cell *block = NULL;
     double *y = (double *)(t->memory + s->result);
     for (int64_t i = 0; i < s->count; i++, y += RT_TILE) {
@@ -38,7 +38,7 @@ static void convert_to_floats(const rt_tile *t, const rt_step *s, tj_elem elem)
 {
     tj_cell *y = (tj_cell *)(t->memory + s->result);
     for (int64_t i = 0; i < (int64_t)s->count * RT_TILE; i++) {
-        const int64_t *row = t->memory + rt_table(t, s, 0)[i / RT_TILE];
+        const int64_t *row = t->memory + t->tables[0][i / RT_TILE];
         long double value =
             rt_wide_value(rt_lane(s->source, row, (int)(i % RT_TILE)), -s->fraction);
         y[i] = tj_convert((tj_cell){.f = elem.kind == TJ_F32 ? (float)value : (double)value},
@@ -56,7 +56,7 @@ static void map_cells(const rt_tile *t, const rt_step *s, const tj_host_step *ho
         tj_cell *operands[] = {(tj_cell *)(t->memory + s->result) + first * RT_TILE, second, third};
         for (int n = 0; n < operand_count && n < TJ_COUNT(operands); n++)
             for (int row = 0; row < rows; row++)
-                memcpy(operands[n] + row * RT_TILE, t->memory + rt_table(t, s, n)[first + row],
+                memcpy(operands[n] + row * RT_TILE, t->memory + t->tables[n][first + row],
                        RT_TILE * sizeof(tj_cell));
         if (host->task == TJ_HOST_MAP)
             tj_map_cells(host->node, operands, count);

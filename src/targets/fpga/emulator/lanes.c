@@ -7,13 +7,10 @@
 /* Zero has so few fraction bits that it never makes another operand shift. */
 enum { FRACTION_OF_ZERO = -2048 };
 
-static tj_row *rows_of_step(tj_drafting *l, int step)
+static tj_lanes result_of(const tj_drafting *l, int number)
 {
-    int count = l->drafts.at[step].step.count;
-    tj_row *rows = TJ_NEW(l->arena, tj_row, count);
-    for (int i = 0; i < count; i++)
-        rows[i] = (tj_row){step, i};
-    return rows;
+    const rt_step *step = &l->drafts.at[number].step;
+    return (tj_lanes){{.size = step->count, .step = number}, step->count, step->kind};
 }
 
 tj_lanes tj_emit_step(tj_drafting *l, rt_step step, const tj_lanes *operands, int operand_count)
@@ -22,7 +19,7 @@ tj_lanes tj_emit_step(tj_drafting *l, rt_step step, const tj_lanes *operands, in
     for (int i = 0; i < operand_count; i++)
         draft.operands[i] = operands[i];
     TJ_PUSH(l->arena, l->drafts, draft);
-    return (tj_lanes){rows_of_step(l, l->drafts.count - 1), step.count, step.kind};
+    return result_of(l, l->drafts.count - 1);
 }
 
 int64_t tj_keep_data(tj_drafting *l, const void *bytes, size_t size)
@@ -91,11 +88,10 @@ static rt_wide bits_of(double value)
 
 static tj_lanes repeated(tj_drafting *l, tj_lanes x, tj_row row)
 {
-    tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
-    for (int64_t i = 0; i < x.count; i++)
-        rows[i] = row;
-    x.rows = rows;
-    return x;
+    rt_view view = {0};
+    tj_add_view_axis(&view, x.count, 0);
+    x.rows = (tj_rows){tj_copy(l->arena, &row, sizeof row), 1};
+    return tj_lanes_viewed(l, x, &view);
 }
 
 /* Without the low bits that are zero in every element. */
@@ -111,8 +107,8 @@ static tj_lanes lanes_of_integers(tj_drafting *l, const rt_wide *raw, int64_t co
     int zeros = __builtin_ctzll(bits);
     tj_row *rows = TJ_NEW(l->arena, tj_row, count);
     tj_lanes x =
-        tj_with_range((tj_lanes){rows, count}, fraction - zeros, (double)rt_wide_value(low, -zeros),
-                      (double)rt_wide_value(high, -zeros));
+        tj_with_range((tj_lanes){{rows, (int32_t)count}, count}, fraction - zeros,
+                      (double)rt_wide_value(low, -zeros), (double)rt_wide_value(high, -zeros));
     x.kind = tj_kind_holding(x.low, x.high);
     for (int64_t i = 0; i < count; i++)
         rows[i] = constant_row(l, x.kind, rt_wide_right(raw[i], zeros));
@@ -126,7 +122,7 @@ tj_lanes tj_lanes_of(tj_drafting *l, const tj_tensor *constant)
         tj_row *rows = TJ_NEW(l->arena, tj_row, count);
         for (int64_t i = 0; i < count; i++)
             rows[i] = constant_row(l, RT_DOUBLE, bits_of(tj_tensor_at(constant, i)));
-        return (tj_lanes){rows, count, RT_DOUBLE};
+        return (tj_lanes){{rows, (int32_t)count}, count, RT_DOUBLE};
     }
     rt_wide *raw = TJ_NEW(l->arena, rt_wide, count);
     for (int64_t i = 0; i < count; i++)
@@ -144,7 +140,7 @@ tj_lanes tj_lanes_of_number(tj_drafting *l, tj_elem type, double value, int64_t 
         type.kind == TJ_FIXED ? tj_to_fixed(given, TJ_ELEM(TJ_F64), type) : rt_wide_of(cell.i);
     tj_lanes x = lanes_of_integers(l, &raw, 1, tj_fraction_bits(type));
     x.count = count;
-    return repeated(l, x, x.rows[0]);
+    return repeated(l, x, x.rows.list[0]);
 }
 
 /* A step's whole result is converted, once, however often views repeat its rows. */
@@ -153,16 +149,16 @@ static int converted_step(tj_drafting *l, int source, int kind, int shift)
     const int key[] = {source, kind, shift};
     int **step = (int **)tj_table_slot(l->arena, &l->conversions, key, sizeof key);
     if (!*step) {
-        const rt_step from = l->drafts.at[source].step;
+        const tj_lanes from = result_of(l, source);
         *step = tj_copy(l->arena, &l->drafts.count, sizeof(int));
         tj_emit_step(l,
                      (rt_step){.op = RT_CONVERT,
                                .kind = (uint8_t)kind,
-                               .source = from.kind,
-                               .count = from.count,
+                               .source = (uint8_t)from.kind,
+                               .count = (int32_t)from.count,
                                .watch = -1,
                                .shifts = {(int16_t)shift}},
-                     &(tj_lanes){rows_of_step(l, source), from.count, from.kind}, 1);
+                     &from, 1);
     }
     return **step;
 }
@@ -180,23 +176,28 @@ tj_lanes tj_lanes_as(tj_drafting *l, tj_lanes x, int kind, int fraction)
     int shift = fraction - x.fraction, from = x.kind;
     if (kind == from && !shift)
         return x;
-    tj_lanes y = {NULL, x.count, kind, fraction, ldexp(x.low, shift), ldexp(x.high, shift)};
+    tj_lanes y = {x.rows, x.count, kind, fraction, ldexp(x.low, shift), ldexp(x.high, shift)};
     if (tj_is_all_zero(x))
         return repeated(l, y, constant_row(l, kind, rt_wide_of(0)));
-    tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
-    for (int64_t i = 0; i < x.count; i++) {
-        const tj_row row = x.rows[i];
-        bool follows = i && row.step == x.rows[i - 1].step;
+    const tj_row *old = x.rows.list;
+    if (!old) {
+        y.rows.step = converted_step(l, x.rows.step, kind, shift);
+        return y;
+    }
+    tj_row *rows = TJ_NEW(l->arena, tj_row, x.rows.size);
+    for (int64_t i = 0; i < x.rows.size; i++) {
+        const tj_row row = old[i];
+        bool follows = i && row.step == old[i - 1].step;
         rows[i] = follows && row.step != TJ_CONSTANT_ROW ? (tj_row){rows[i - 1].step, row.index}
-                  : follows && row.index == x.rows[i - 1].index
+                  : follows && row.index == old[i - 1].index
                       ? rows[i - 1]
                       : converted_row(l, row, from, kind, shift);
     }
-    y.rows = rows;
+    y.rows.list = rows;
     return y;
 }
 
-tj_lanes tj_lanes_join(tj_drafting *l, const tj_lanes *parts, int count)
+tj_lanes tj_lanes_align(tj_drafting *l, tj_lanes *parts, int count)
 {
     tj_lanes all = {.fraction = FRACTION_OF_ZERO, .low = INFINITY, .high = -INFINITY};
     for (int i = 0; i < count; i++)
@@ -207,11 +208,18 @@ tj_lanes tj_lanes_join(tj_drafting *l, const tj_lanes *parts, int count)
         all.high = fmax(all.high, ldexp(parts[i].high, all.fraction - parts[i].fraction));
     }
     all.kind = parts[0].kind == RT_DOUBLE ? RT_DOUBLE : tj_kind_holding(all.low, all.high);
+    for (int i = 0; i < count; i++)
+        parts[i] = tj_lanes_as(l, parts[i], all.kind, all.fraction);
+    return all;
+}
+
+tj_lanes tj_lanes_join(tj_drafting *l, tj_lanes *parts, int count)
+{
+    tj_lanes all = tj_lanes_align(l, parts, count);
     tj_row *rows = TJ_NEW(l->arena, tj_row, all.count);
-    all.rows = rows;
+    all.rows = (tj_rows){rows, (int32_t)all.count};
     for (int i = 0; i < count; rows += parts[i++].count)
-        memcpy(rows, tj_lanes_as(l, parts[i], all.kind, all.fraction).rows,
-               (size_t)parts[i].count * sizeof *rows);
+        tj_list_rows(parts[i].rows, rows);
     return all;
 }
 
@@ -219,34 +227,27 @@ tj_lanes tj_lanes_pick(tj_drafting *l, tj_lanes x, const int32_t *positions, int
 {
     tj_row *rows = TJ_NEW(l->arena, tj_row, count);
     for (int64_t i = 0; i < count; i++)
-        rows[i] = x.rows[positions[i]];
-    x.rows = rows;
+        rows[i] = tj_row_at(x.rows, positions[i]);
+    x.rows = (tj_rows){rows, (int32_t)count};
     x.count = count;
     return x;
 }
 
-tj_lanes tj_lanes_distinct(tj_drafting *l, tj_lanes x, int32_t **positions)
+tj_lanes tj_lanes_viewed(tj_drafting *l, tj_lanes x, const rt_view *view)
 {
-    tj_table known = {0}; /* by step: for each of its rows, 1 + its place among the distinct ones */
-    tj_row *rows = TJ_NEW(l->arena, tj_row, x.count);
-    int32_t *places = NULL, count = 0;
-    *positions = TJ_NEW(l->arena, int32_t, x.count);
-    for (int64_t i = 0; i < x.count; i++) {
-        const tj_row row = x.rows[i];
-        if (!i || row.step != x.rows[i - 1].step) {
-            int32_t **slot =
-                (int32_t **)tj_table_slot(l->arena, &known, &row.step, sizeof row.step);
-            size_t size = row.step == TJ_CONSTANT_ROW ? l->constants.length / sizeof(int64_t)
-                                                      : (size_t)l->drafts.at[row.step].step.count;
-            places = *slot = *slot ? *slot : TJ_NEW(l->arena, int32_t, size);
-        }
-        if (!places[row.index]) {
-            rows[count++] = row;
-            places[row.index] = count;
-        }
-        (*positions)[i] = places[row.index] - 1;
+    x.rows = tj_rows_viewed(l->arena, x.rows, view);
+    x.count = tj_view_count(view);
+    return x;
+}
+
+tj_lanes tj_lanes_source(tj_lanes x, rt_view *view)
+{
+    if (x.count <= x.rows.size) {
+        *view = tj_rows_view((tj_rows){.size = (int32_t)x.count});
+        return x;
     }
-    x.rows = rows;
-    x.count = count;
+    *view = tj_rows_view(x.rows);
+    x.rows.view = NULL;
+    x.count = x.rows.size;
     return x;
 }

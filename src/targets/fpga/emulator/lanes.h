@@ -1,4 +1,4 @@
-/* Tensors while a graph is lowered. Each is a list of rows, so moving elements costs no step. Each
+/* Tensors while a graph is lowered. Each is a view of rows, so moving elements costs no step. Each
  * knows its range, from the weights and the types, and that picks the narrowest lanes for a step.
  */
 #ifndef TJ_TARGETS_FPGA_EMULATOR_LANES_H
@@ -6,16 +6,10 @@
 
 #include "codegen/product.h"
 #include "targets/fpga/emulator/emulator.h"
-
-enum { TJ_CONSTANT_ROW = -1 };
-
-typedef struct {
-    int32_t step;  /* that writes it, or TJ_CONSTANT_ROW */
-    int32_t index; /* in that step's result; of a constant, its word */
-} tj_row;
+#include "targets/fpga/emulator/rows.h"
 
 typedef struct {
-    const tj_row *rows;
+    tj_rows rows;
     int64_t count;
     int kind;
     int fraction;     /* at most that of the tensor's type */
@@ -25,7 +19,7 @@ typedef struct {
 /* A step whose rows have no places yet. */
 typedef struct {
     rt_step step;
-    tj_lanes operands[3];
+    tj_lanes operands[RT_OPERANDS];
 } tj_draft;
 
 typedef struct {
@@ -60,10 +54,13 @@ tj_lanes tj_lanes_of(tj_drafting *l, const tj_tensor *constant);
 tj_lanes tj_lanes_of_number(tj_drafting *l, tj_elem type, double value, int64_t count);
 /* The same numbers in other lanes, with no fewer fraction bits. */
 tj_lanes tj_lanes_as(tj_drafting *l, tj_lanes x, int kind, int fraction);
-tj_lanes tj_lanes_join(tj_drafting *l, const tj_lanes *parts, int count);
+/* Puts all parts in the same lanes, and returns those and their range, with no rows. */
+tj_lanes tj_lanes_align(tj_drafting *l, tj_lanes *parts, int count);
+tj_lanes tj_lanes_join(tj_drafting *l, tj_lanes *parts, int count);
 tj_lanes tj_lanes_pick(tj_drafting *l, tj_lanes x, const int32_t *positions, int64_t count);
-/* Each row once. Picking `*positions` from that gives x again. */
-tj_lanes tj_lanes_distinct(tj_drafting *l, tj_lanes x, int32_t **positions);
+tj_lanes tj_lanes_viewed(tj_drafting *l, tj_lanes x, const rt_view *view);
+/* The rows that x's view repeats, or else x. `*view` of them gives x again. */
+tj_lanes tj_lanes_source(tj_lanes x, rt_view *view);
 
 static inline bool tj_is_all_zero(tj_lanes x)
 {

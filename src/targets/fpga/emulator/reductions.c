@@ -12,13 +12,12 @@ typedef struct {
 } layout;
 
 /* `ranks` is by role. */
-static int32_t *positions_by(tj_walk *w, const layout *y, const tj_tensor *tensor, const int *ranks,
-                             int64_t *count)
+static rt_view view_by(const layout *y, const tj_tensor *tensor, const int *ranks)
 {
     int by_axis[TJ_MAX_RANK];
     for (int axis = 0; axis < y->space.rank; axis++)
         by_axis[axis] = ranks[y->roles[axis]];
-    return tj_positions_in(w, tensor, &y->space, by_axis, count);
+    return tj_view_in(tensor, &y->space, by_axis);
 }
 
 static int64_t size_of(const layout *y, role wanted)
@@ -31,18 +30,8 @@ static int64_t size_of(const layout *y, role wanted)
 
 static tj_lanes terms_of(tj_walk *w, const layout *y, tj_lanes x)
 {
-    role last = ROW;
-    bool is_in_order = true; /* as a convolution's windows are, which are large */
-    for (int axis = 0; axis < y->space.rank; axis++)
-        if (y->space.dims[axis] > 1 && y->roles[axis] != COLUMN) {
-            is_in_order &= y->roles[axis] >= last && y->terms.dims[axis] > 1;
-            last = y->roles[axis];
-        }
-    if (is_in_order)
-        return x;
-    int64_t count;
-    const int32_t *positions = positions_by(w, y, &y->terms, (int[ROLES]){0, 1, -1, 2}, &count);
-    return tj_lanes_pick(&w->drafting, x, positions, count);
+    const rt_view view = view_by(y, &y->terms, (int[ROLES]){0, 1, -1, 2});
+    return tj_lanes_viewed(&w->drafting, x, &view);
 }
 
 static tj_weights *weights_of(tj_walk *w, const tj_node *node, const layout *y)
@@ -52,12 +41,13 @@ static tj_weights *weights_of(tj_walk *w, const tj_node *node, const layout *y)
         (tj_weights **)tj_table_slot(w->machine.arena, &w->by_node, key, sizeof key);
     if (*known)
         return *known;
-    int64_t count, terms = size_of(y, TERM);
-    if (y->weights.blob)
-        return *known =
-                   tj_weights_of(&w->drafting, &y->weights,
-                                 positions_by(w, y, &y->weights, (int[ROLES]){-1, 0, 1, 2}, &count),
-                                 size_of(y, GROUP), size_of(y, COLUMN), terms);
+    const int64_t terms = size_of(y, TERM);
+    if (y->weights.blob) {
+        const rt_view view = view_by(y, &y->weights, (int[ROLES]){-1, 0, 1, 2});
+        return *known = tj_weights_of(&w->drafting, &y->weights,
+                                      tj_view_positions(w->machine.arena, &view), size_of(y, GROUP),
+                                      size_of(y, COLUMN), terms);
+    }
     bool is_float = tj_is_float(y->terms.elem);
     tj_cell one = is_float ? (tj_cell){.f = 1} : (tj_cell){.i = 1};
     const tj_tensor ones = {TJ_ELEM(is_float ? TJ_F64 : TJ_I64), .blob = &(tj_blob){.data = &one}};
@@ -69,26 +59,48 @@ static tj_lanes lower(tj_walk *w, const tj_node *node, const layout *y, tj_sum s
 {
     sum.terms = terms_of(w, y, sum.terms);
     sum.weights = weights_of(w, node, y);
-    tj_lanes sums = tj_lanes_sum(&w->drafting, &sum);
-    tj_tensor result = y->space;
-    for (int axis = 0; axis < result.rank; axis++)
-        result.dims[axis] = y->roles[axis] == TERM ? 1 : result.dims[axis];
-    const int32_t *places = positions_by(w, y, &result, (int[ROLES]){0, 1, 2, -1}, &sums.count);
-    tj_row *rows = TJ_NEW(w->machine.arena, tj_row, sums.count);
-    for (int64_t i = 0; i < sums.count; i++)
-        rows[places[i]] = sums.rows[i];
-    sums.rows = rows;
-    return sums;
+    int64_t strides[TJ_MAX_RANK] = {0}, stride = 1;
+    for (int own = COLUMN; own >= ROW; own--)
+        for (int axis = y->space.rank - 1; axis >= 0; axis--)
+            if (y->roles[axis] == (role)own) {
+                strides[axis] = stride;
+                stride *= y->space.dims[axis];
+            }
+    rt_view view = {0};
+    for (int axis = y->space.rank - 1; axis >= 0; axis--)
+        tj_add_view_axis(&view, y->roles[axis] == TERM ? 1 : y->space.dims[axis], strides[axis]);
+    return tj_lanes_viewed(&w->drafting, tj_lanes_sum(&w->drafting, &sum), &view);
+}
+
+static bool has_own_step(const tj_node *reduce)
+{
+    return !tj_is_float(reduce->out->type.elem)
+           && (tj_fn_of(reduce) == TJ_MIN || tj_fn_of(reduce) == TJ_MAX);
+}
+
+static tj_lanes combine(tj_drafting *l, const tj_node *reduce, const tj_lanes *in)
+{
+    return has_own_step(reduce)
+               ? tj_lanes_map(l, tj_fn_of(reduce) == TJ_MIN ? RT_MIN : RT_MAX, in)
+               : tj_emit_for_host(l,
+                                  (tj_host_step){TJ_HOST_COMBINE, reduce, reduce->out->type.elem},
+                                  (rt_step){.count = (int32_t)in->count}, in, 2);
+}
+
+/* Term after term, so that pooling never holds all the windows of an image. */
+static tj_lanes combine_in_turn(tj_drafting *l, const tj_node *reduce, tj_lanes x, int64_t terms)
+{
+    rt_view view = {0};
+    tj_add_view_axis(&view, x.count / terms, terms);
+    tj_lanes total = tj_lanes_viewed(l, x, &view);
+    for (view.offset = 1; view.offset < terms; view.offset++)
+        total = combine(l, reduce, (tj_lanes[]){total, tj_lanes_viewed(l, x, &view)});
+    return total;
 }
 
 /* Neighbours are combined, level by level. */
-static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int64_t terms)
+static tj_lanes combine_pairs(tj_drafting *l, const tj_node *reduce, tj_lanes x, int64_t terms)
 {
-    tj_drafting *l = &w->drafting;
-    tj_fn fn = tj_fn_of(reduce);
-    tj_elem elem = reduce->out->type.elem;
-    bool is_own = !tj_is_float(elem) && (fn == TJ_MIN || fn == TJ_MAX);
-    x = is_own ? x : tj_lanes_cells(l, x, elem);
     for (int64_t results = x.count / terms; terms > 1; terms = (terms + 1) / 2) {
         int64_t pairs = terms / 2, count = results * pairs, left = terms - pairs;
         int32_t *first = TJ_NEW(l->arena, int32_t, count),
@@ -103,9 +115,7 @@ static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int
         }
         const tj_lanes in[] = {tj_lanes_pick(l, x, first, count),
                                tj_lanes_pick(l, x, second, count)};
-        tj_lanes both = is_own ? tj_lanes_map(l, fn == TJ_MIN ? RT_MIN : RT_MAX, in)
-                               : tj_emit_for_host(l, (tj_host_step){TJ_HOST_COMBINE, reduce, elem},
-                                                  (rt_step){.count = (int32_t)count}, in, 2);
+        tj_lanes both = combine(l, reduce, in);
         x = terms % 2
                 ? tj_lanes_pick(l, tj_lanes_join(l, (tj_lanes[]){both, x}, 2), next, results * left)
                 : both;
@@ -115,16 +125,24 @@ static tj_lanes combine_pairs(tj_walk *w, const tj_node *reduce, tj_lanes x, int
 
 tj_status tj_walk_reduce(tj_walk *w, const tj_node *reduce, tj_operand *in, tj_operand *out)
 {
-    const tj_lanes x = tj_lanes_in(w, in);
+    tj_lanes x = tj_lanes_in(w, in);
     layout y = {in->tensor, in->tensor};
     tj_elem elem = out->tensor.elem;
     for (int axis = 0; axis < y.space.rank; axis++)
         y.roles[axis] = tj_attr_axes(reduce, "axes") >> axis & 1 ? TERM : ROW;
-    if (tj_fn_of(reduce) == TJ_ADD && (elem.kind == TJ_FIXED || tj_is_float(elem)))
+    if (tj_fn_of(reduce) == TJ_ADD && (elem.kind == TJ_FIXED || tj_is_float(elem))) {
         out->lanes =
             lower(w, reduce, &y, (tj_sum){x, .accum = elem, .interleave = 1, .alarm = TJ_NO_ALARM});
-    else
-        out->lanes = combine_pairs(w, reduce, terms_of(w, &y, x), size_of(&y, TERM));
+        return TJ_OK;
+    }
+    const int64_t terms = size_of(&y, TERM);
+    x = terms_of(w, &y, has_own_step(reduce) ? x : tj_lanes_cells(&w->drafting, x, elem));
+    if (terms <= x.count / terms && tj_fn_of(reduce) != TJ_MUL) { /* which rounds on the way */
+        out->lanes = combine_in_turn(&w->drafting, reduce, x, terms);
+        return TJ_OK;
+    }
+    TJ_TRY(tj_count_elements(w, reduce->in[0]));
+    out->lanes = combine_pairs(&w->drafting, reduce, x, terms);
     return TJ_OK;
 }
 
@@ -182,10 +200,8 @@ static layout accumulator_layout(tj_walk *w, const tj_node *node, tj_operand *x,
     int64_t rows = tj_tensor_count(result) / channels, columns = channels / groups;
     int64_t window = x->lanes.count / (rows * groups * inputs);
     const tj_tensor terms = {.rank = 4, .dims = {rows, window, groups, inputs}};
-    if (groups > 1 && inputs > 1)
-        x->lanes = tj_lanes_pick(
-            &w->drafting, x->lanes,
-            tj_positions_in(w, &terms, &terms, (int[]){0, 0, 2, 1}, &(int64_t){0}), x->lanes.count);
+    const rt_view transposed = tj_view_in(&terms, &terms, (int[]){0, 0, 2, 1});
+    x->lanes = tj_lanes_viewed(&w->drafting, x->lanes, &transposed);
     layout y = {{.rank = 5, .dims = {rows, window, inputs, groups, columns}},
                 {x->tensor.elem, 5, {rows, window, inputs, groups, 1}},
                 .roles = {ROW, TERM, TERM, GROUP, COLUMN}};

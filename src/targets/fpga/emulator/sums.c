@@ -206,10 +206,10 @@ static int free_op(const tj_sum *sum, const rt_step *step, double size)
 
 static tj_lanes cycled(tj_drafting *l, tj_lanes x, int count)
 {
-    int32_t *positions = TJ_NEW(l->arena, int32_t, count);
-    for (int i = 0, own = 0; i < count; i++, own = own + 1 < x.count ? own + 1 : 0)
-        positions[i] = own;
-    return tj_lanes_pick(l, x, positions, count);
+    rt_view view = {0};
+    tj_add_view_axis(&view, x.count, 1);
+    tj_add_view_axis(&view, count / x.count, 0);
+    return tj_lanes_viewed(l, x, &view);
 }
 
 /* The step has the result's fraction bits. */
@@ -239,17 +239,16 @@ static int piece_bits(const tj_sum *sum)
 /* Exact products are linear, so long terms can be summed a few bits at a time, in 32 bits. */
 static tj_lanes sum_in_pieces(tj_drafting *l, const tj_sum *sum, tj_lanes start, int bits)
 {
-    int32_t *positions;
+    rt_view terms;
     tj_sum part = *sum;
     rt_step step = step_of(sum);
     step.op = RT_SUM_PAIRS;
-    tj_lanes rest = tj_lanes_distinct(l, sum->terms, &positions),
-             total = cycled(l, start, step.count);
+    tj_lanes rest = tj_lanes_source(sum->terms, &terms), total = cycled(l, start, step.count);
     for (bool is_last = false; !is_last;) {
         const tj_elem lowest = {TJ_FIXED, (uint8_t)bits, (int16_t)(bits - rest.fraction), true};
         is_last = rest.low >= -ldexp(1, bits) && rest.high < ldexp(1, bits);
         tj_lanes piece = is_last ? rest : tj_lanes_cast(l, rest, lowest, TJ_NO_ALARM);
-        part.terms = tj_lanes_pick(l, piece, positions, sum->terms.count);
+        part.terms = tj_lanes_viewed(l, piece, &terms);
         const tj_lanes range = range_of_terms(&part, 0);
         tj_lanes sums = emit_sum(l, &part, step, tj_lanes_of_number(l, lowest, 0, 1));
         sums = tj_with_range(sums, piece.fraction + sum->weights->fraction, range.low, range.high);

@@ -6,12 +6,12 @@
 #include "ir/interpret.h"
 #include "targets/fpga/fixed_graph.h"
 
-/* The most elements in one tensor, and in all the tensors of one sample. */
-enum { MAX_ELEMENTS = 1 << 26, MAX_TOTAL_ELEMENTS = 1 << 28 };
+/* The most elements in all the tensors of one sample, and in a view of one. */
+enum { MAX_TOTAL_ELEMENTS = 1 << 28, MAX_VIEWED_ELEMENTS = 1 << 30 };
 
 tj_lanes tj_lanes_in(tj_walk *w, tj_operand *x)
 {
-    if (!x->lanes.rows)
+    if (!x->lanes.count)
         x->lanes = tj_lanes_of(&w->drafting, &x->tensor);
     return x->lanes;
 }
@@ -73,29 +73,20 @@ tj_alarm tj_alarm_of(tj_walk *w, const tj_node *node)
     return alarm;
 }
 
-int32_t *tj_positions_in(tj_walk *w, const tj_tensor *tensor, const tj_tensor *space,
-                         const int *ranks, int64_t *count)
+rt_view tj_view_in(const tj_tensor *tensor, const tj_tensor *space, const int *ranks)
 {
     enum { HIGHEST_RANK = 2 };
     int64_t strides[TJ_MAX_RANK] = {0}, stride = 1;
-    *count = 1;
-    for (int axis = space->rank - 1, own = tensor->rank - 1; axis >= 0; axis--, own--) {
-        strides[axis] = own >= 0 && tensor->dims[own] > 1 ? stride : 0;
-        stride *= own >= 0 ? tensor->dims[own] : 1;
-        *count *= !ranks || ranks[axis] >= 0 ? space->dims[axis] : 1;
+    for (int axis = space->rank - 1, own = tensor->rank - 1; own >= 0; axis--, own--) {
+        strides[axis] = tensor->dims[own] > 1 ? stride : 0;
+        stride *= tensor->dims[own];
     }
-    int32_t *positions = TJ_NEW(w->machine.arena, int32_t, *count);
-    int64_t filled = 1;
-    for (int rank = ranks ? HIGHEST_RANK : 0; rank >= 0; rank--) {
-        for (int axis = space->rank - 1; axis >= 0; axis--) {
-            if (ranks && ranks[axis] != rank)
-                continue;
-            for (int64_t i = filled; i < filled * space->dims[axis]; i++)
-                positions[i] = positions[i - filled] + (int32_t)strides[axis];
-            filled *= space->dims[axis];
-        }
-    }
-    return positions;
+    rt_view view = {0};
+    for (int rank = ranks ? HIGHEST_RANK : 0; rank >= 0; rank--)
+        for (int axis = space->rank - 1; axis >= 0; axis--)
+            if (!ranks || ranks[axis] == rank)
+                tj_add_view_axis(&view, space->dims[axis], strides[axis]);
+    return view;
 }
 
 static void store(tj_walk *w, tj_operand *x, int port, tj_elem type)
@@ -217,6 +208,21 @@ static tj_status compute(tj_walk *w, const tj_node *atom, tj_operand *const *in,
     return TJ_OK;
 }
 
+static tj_status refuse_size(const tj_walk *w, const tj_value *value)
+{
+    return tj_fail(w->machine.arena,
+                   "the emulator takes tensors of 1 to 2^26 elements, 2^28 in all, and 2^30 in the "
+                   "windows of one, which rules out %s",
+                   tj_type_text(w->machine.arena, &value->type));
+}
+
+tj_status tj_count_elements(tj_walk *w, const tj_value *value)
+{
+    int64_t count = tj_count(value)->number;
+    w->elements += value->blob ? 0 : count;
+    return count > TJ_MAX_ROWS || w->elements > MAX_TOTAL_ELEMENTS ? refuse_size(w, value) : TJ_OK;
+}
+
 static tj_status take_type(tj_walk *w, const tj_value *value, tj_operand *x)
 {
     if (!tj_dims_static(tj_shape(value)) || value->type.is_buffer)
@@ -224,13 +230,7 @@ static tj_status take_type(tj_walk *w, const tj_value *value, tj_operand *x)
                        tj_type_text(w->machine.arena, &value->type));
     *x = (tj_operand){tj_tensor_for(&w->machine, value)};
     int64_t count = tj_tensor_count(&x->tensor);
-    w->elements += value->blob || value->node->body ? 0 : count;
-    if (count < 1 || count > MAX_ELEMENTS || w->elements > MAX_TOTAL_ELEMENTS)
-        return tj_fail(w->machine.arena,
-                       "the emulator takes tensors of 1 to 2^26 elements, and 2^28 in all, which "
-                       "rules out %s",
-                       tj_type_text(w->machine.arena, &value->type));
-    return TJ_OK;
+    return count < 1 || count > MAX_VIEWED_ELEMENTS ? refuse_size(w, value) : TJ_OK;
 }
 
 tj_status tj_walk_node(tj_walk *w, const tj_node *node, tj_operand *const *in, tj_operand *out)
@@ -245,10 +245,16 @@ tj_status tj_walk_node(tj_walk *w, const tj_node *node, tj_operand *const *in, t
         *out = atom == TJ_ATOM_CONST ? *out
                                      : (tj_operand){out->tensor, in[0]->lanes, in[0]->nan_fault};
         out->tensor.blob = atom == TJ_ATOM_CONST ? node->out->blob : in[0]->tensor.blob;
-        return TJ_OK;
+        return atom == TJ_ATOM_CONST ? tj_count_elements(w, node->out) : TJ_OK;
     }
+    if (node->body && !tj_is_whole_sum(node, in))
+        return lower_body(w, node, in, out);
+    if (!is_known && node->op == &tj_op_read && tj_walk_view(w, node, in[0], out))
+        return TJ_OK;
+    for (int i = 0; i < node->output_count; i++)
+        TJ_TRY(tj_count_elements(w, &node->out[i]));
     if (node->body)
-        return (tj_is_whole_sum(node, in) ? tj_walk_sum : lower_body)(w, node, in, out);
+        return tj_walk_sum(w, node, in, out);
     if (is_known && atom <= TJ_ATOM_REDUCE)
         return compute(w, node, in, out);
     if (atom == TJ_ATOM_MAP)
@@ -278,6 +284,7 @@ static tj_elem port_type(const tj_walk *w, tj_elem own)
 static tj_status load(tj_walk *w, int port, tj_operand *x)
 {
     TJ_TRY(take_type(w, w->graph->inputs.at[port], x));
+    TJ_TRY(tj_count_elements(w, w->graph->inputs.at[port]));
     tj_elem own = x->tensor.elem, given = port_type(w, own);
     const rt_step step = {.op = RT_LOAD,
                           .kind = tj_is_float(given)     ? RT_DOUBLE
@@ -310,8 +317,11 @@ tj_status tj_fpga_emulation(tj_arena *arena, const tj_graph *graph, bool is_for_
     for (int i = 0; i < inputs; i++)
         TJ_TRY(load(&w, i, in[i] = TJ_NEW(arena, tj_operand, 1)));
     TJ_TRY_IN(lower_graph(&w, graph, in, out), "layer \"%s\"", w.layer ? w.layer : "");
-    for (int i = 0; i < outputs; i++)
+    for (int i = 0; i < outputs; i++) {
+        if (out[i].lanes.count > TJ_MAX_ROWS)
+            return refuse_size(&w, graph->output->in[i]);
         store(&w, &out[i], inputs + i, port_type(&w, out[i].tensor.elem));
+    }
     if (emulation->host_steps.count && !is_for_this_process)
         return tj_fail(arena, "the emulator computes only with fixed point, not with %s",
                        tj_elem_text(arena, emulation->host_steps.at[0].elem));
