@@ -136,13 +136,5 @@ const tj_generator *const tj_cpu_challengers[] = {&contraction_fission.generator
 
 tj_status tj_cpu_register_splits(tj_registry *registry)
 {
-    for (int i = 0; i < TJ_COUNT(rewrites); i++) {
-        TJ_TRY(tj_register_pass(registry, &rewrites[i], "cpu"));
-        TJ_TRY(
-            tj_register_flow(registry,
-                             &(tj_flow){rewrite_flows[i], "One way for fission to split a kernel.",
-                                        TJ_NAMES(rewrite_flows[i])},
-                             "cpu"));
-    }
-    return TJ_OK;
+    return tj_register_rewrites(registry, &contraction_fission, rewrites, "cpu");
 }
