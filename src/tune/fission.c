@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/attributes.h"
+
 /* Applies a flow alone, as no part of the model's history, and tells whether a pass applied. */
 static tj_status rewrite(tj_graph *graph, const char *flow, bool *applied)
 {
@@ -78,8 +80,7 @@ tj_status tj_fission_apply(const tj_generator *self, tj_builder *b, tj_node *ker
     tj_node *chosen = parts.at[tj_config_value(config, "part")];
     for (int i = 0; i < parts.count; i++) {
         tj_annotate(parts.at[i], TJ_TEXT("split_by", self->name));
-        for (int k = 0; k < kernel->notes.count; k++)
-            tj_annotate(parts.at[i], kernel->notes.at[k]);
+        tj_copy_notes(parts.at[i], kernel);
     }
     const char *inner_config = strchr(strchr(config, ' ') + 1, ' ') + 1;
     tj_builder inner = tj_builder_at(chosen);

@@ -58,7 +58,7 @@ static tj_value *three_stages(tj_builder *b, const tj_node *contract, tj_value *
             source = TJ_DIMS(tj_at(b, 0)), place = source;
     for (int axis = 1; axis <= 2; axis++) {
         tj_expr corner =
-            tj_minus(tj_scaled(tj_at(b, axis), 4), tj_slide_attr(slide, "before", axis - 1, 0));
+            tj_minus(tj_scaled(tj_at(b, axis), 4), tj_window_size(slide, "before", axis - 1, 0));
         tj_dims_push(&source, tj_plus(corner, tj_at(b, axis + 2)));
         tj_dims_push(&place, tj_over(tj_at(b, axis), four));
     }
