@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-built=(build/trijet build/libtrijet.so build/tests/c/test_jet_kernels
+built=(build/trijet build/libtrijet.so.* build/tests/c/test_jet_kernels
     build/tests/c/libexample_plugin.so python/trijet/_core.abi3.so)
 rm -rf build/carried
 mkdir build/carried

@@ -1,12 +1,12 @@
-# HDF5 is loaded when a Keras model is first read, by the name that linking would have recorded.
-pkg_check_modules(HDF5 REQUIRED hdf5)
-list(FILTER HDF5_LINK_LIBRARIES INCLUDE REGEX "libhdf5[^/]*\\.so")
-list(GET HDF5_LINK_LIBRARIES 0 hdf5_library)
-file(REAL_PATH ${hdf5_library} hdf5_library)
-execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${hdf5_library} OUTPUT_VARIABLE hdf5_headers
-                        COMMAND_ERROR_IS_FATAL ANY)
-string(REGEX MATCH "SONAME +([^\n]+)" hdf5_headers "${hdf5_headers}")
-cmake_path(REPLACE_FILENAME hdf5_library ${CMAKE_MATCH_1})
-target_include_directories(trijet SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
-set_source_files_properties(src/import/keras/hdf5_library.c
-                            PROPERTIES COMPILE_DEFINITIONS TJ_HDF5_LIBRARY="${hdf5_library}")
+# The program that reads HDF5 files for libtrijet, which looks for it in its own folder.
+pkg_check_modules(HDF5 REQUIRED IMPORTED_TARGET hdf5)
+file(GLOB reader_sources CONFIGURE_DEPENDS src/import/keras/hdf5_reader/*.c)
+add_executable(trijet-hdf5 ${reader_sources})
+target_link_libraries(trijet-hdf5 PRIVATE trijet)
+if(TRIJET_STATIC_HDF5)
+  find_library(HDF5_ARCHIVE libhdf5.a HINTS ${HDF5_LIBRARY_DIRS} REQUIRED)
+  target_include_directories(trijet-hdf5 SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
+  target_link_libraries(trijet-hdf5 PRIVATE ${HDF5_ARCHIVE} sz z)
+else()
+  target_link_libraries(trijet-hdf5 PRIVATE PkgConfig::HDF5)
+endif()

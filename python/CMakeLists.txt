@@ -1,10 +1,12 @@
-if(SKBUILD)
-  set(need REQUIRED)
-elseif(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 endif()
-find_package(Python 3.11 ${need} COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module NumPy)
 if(NOT Python_FOUND OR Python_NumPy_VERSION VERSION_LESS 2)
+  if(SKBUILD)
+    message(FATAL_ERROR "The Python package needs Python's headers, and NumPy 2.\n"
+                        " sudo apt install python3-dev")
+  endif()
   message(STATUS "Skipping the Python package: it needs Python 3.11 with its headers, and NumPy 2")
   return()
 endif()
@@ -13,14 +15,12 @@ file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
 add_library(python_core MODULE ${extension_sources})
 target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(python_core PRIVATE trijet Python::NumPy)
+add_dependencies(python_core trijet-hdf5)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so
                                              C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN/lib)
 
 if(SKBUILD)
-  set_target_properties(trijet_command PROPERTIES INSTALL_RPATH $ORIGIN)
-  install(TARGETS python_core DESTINATION trijet)
-  install(TARGETS trijet trijet_command DESTINATION trijet/lib)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION trijet)
+  install(TARGETS python_core DESTINATION .)
 else()
   # Beside the package's sources, so that PYTHONPATH=python is enough.
   set_target_properties(python_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY

@@ -2,6 +2,7 @@
 #include <getopt.h>
 #include <string.h>
 
+#include "base/installation.h"
 #include "cli/cli.h"
 
 #define REGISTRY " plugin set "
@@ -122,7 +123,7 @@ static void print_overview(void)
     cli_print("\nMODEL is an ONNX or Keras file, an hls4ml configuration that names one, or the\n"
               "text IR in a .tj file. DIR is a built model.\n"
               "`trijet COMMAND --help` lists a command's options; `trijet --version` prints the "
-              "version.\n");
+              "version,\nand `trijet --library-dir` the folder of libtrijet.\n");
 }
 
 static void print_help(const cli_call *call, const option_list *list)
@@ -222,6 +223,10 @@ tj_status cli_parse(cli_call *call, int count, char **words)
     }
     if (!strcmp(words[1], "--version")) {
         cli_print("trijet " TRIJET_VERSION "\n");
+        return TJ_OK;
+    }
+    if (!strcmp(words[1], "--library-dir")) {
+        cli_print("%s\n", tj_library_folder(call->arena));
         return TJ_OK;
     }
     for (call->command = cli_commands; call->command->name; call->command++) {

@@ -272,7 +272,8 @@ static json_t *flows_applied(const tj_module *module)
 }
 
 static tj_status write_manifest(const trijet_compiler *c, const tj_module *module,
-                                const tj_product_files *product, const char *folder)
+                                const tj_product_files *product, const tj_strings *external_files,
+                                const char *folder)
 {
     tj_arena *arena = module->arena;
     tj_bytes weights;
@@ -286,8 +287,12 @@ static tj_status write_manifest(const trijet_compiler *c, const tj_module *modul
         json_pack("{si ss ss ss so ss}", "format", TJ_FORMAT, "trijet", TRIJET_VERSION, "target",
                   c->target->name, "name", setting(c, "name")->text, "files", files, "weights_hash",
                   tj_digest(arena, weights));
+    json_t *external = json_array();
+    for (int i = 0; i < external_files->count; i++)
+        json_array_append_new(external, json_string(external_files->at[i]));
     char *text = NULL;
-    if (!json_object_update(tj_json_keep(arena, manifest), product->manifest)
+    if (!json_object_set_new(tj_json_keep(arena, manifest), "external_data", external)
+        && !json_object_update(manifest, product->manifest)
         && !json_object_set_new(manifest, "flows", flows_applied(module))
         && !json_object_set_new(manifest, "warnings", warnings_given(module)))
         text = json_dumps(manifest, JSON_INDENT(1));
@@ -340,7 +345,7 @@ static tj_status compile(tj_arena *arena, void *argument)
     TJ_TRY(c->target->write(graph, &product));
     TJ_TRY(c->target->hardware ? tj_project_build(c, graph, b->folder, &product)
                                : tj_cc_build(arena, &product, b->folder, &c->progress));
-    return write_manifest(c, graph->module, &product, b->folder);
+    return write_manifest(c, graph->module, &product, &external_files, b->folder);
 }
 
 static void go_without_cache(build *b, tj_status reason)

@@ -10,4 +10,6 @@ set_source_files_properties(${sources} DIRECTORY ${PROJECT_SOURCE_DIR}
 
 add_executable(fuzz readers.c mutations.c)
 target_link_libraries(fuzz PRIVATE trijet -fsanitize=address,undefined,fuzzer)
+target_link_options(trijet-hdf5 PRIVATE -fsanitize=address,undefined,fuzzer-no-link)
+add_dependencies(fuzz trijet-hdf5)
 set_source_files_properties(mutations.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

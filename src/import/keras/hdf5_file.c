@@ -1,110 +1,26 @@
-/* The HDF5 library crashes or hangs on some damaged files, and is not safe for threads. So a child
- * process reads each file, and answers questions about it through a socket. */
+/* The HDF5 library crashes or hangs on some damaged files, is not safe for threads, and is slow to
+ * load. So a program of its own reads each file, and answers questions about it through a socket.
+ */
 #include "import/keras/hdf5_file.h"
 
-#include <errno.h>
 #include <signal.h>
+#include <spawn.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "import/keras/hdf5_library.h"
-
-enum { SPARE_SECONDS = 2, BYTES_A_SECOND = 10 << 20, LONGEST_FAILURE = 1 << 16 };
+#include "base/installation.h"
+#include "import/keras/hdf5_messages.h"
 
 struct tj_hdf5 {
     tj_arena *arena;
-    tj_bytes bytes;
     int socket;
     pid_t child;
 };
 
-/* The path and the attribute's name follow. */
-typedef struct {
-    enum { ASK_HAS, ASK_STRINGS, ASK_TENSOR } kind;
-    tj_elem elem;
-    size_t path_size, attribute_size;
-} question;
-
-/* `size` bytes follow: a failure's message, strings that each end in a zero, or the elements. */
-typedef struct {
-    int has_failed, has_object;
-    size_t size;
-    tj_tensor tensor;
-} answer;
-
 bool tj_is_hdf5(tj_bytes bytes)
 {
     return bytes.size >= 4 && !memcmp(bytes.data, "\x89HDF", 4);
-}
-
-static bool pass(int socket, bool is_sending, const void *bytes, size_t size)
-{
-    for (char *at = (char *)bytes; size;) {
-        ssize_t done =
-            is_sending ? send(socket, at, size, MSG_NOSIGNAL) : recv(socket, at, size, 0);
-        if (done <= 0 && (!done || errno != EINTR))
-            return false;
-        at += tj_max(done, 0);
-        size -= (size_t)tj_max(done, 0);
-    }
-    return true;
-}
-
-#define SEND(socket, bytes, size) pass(socket, true, bytes, size)
-#define RECEIVE(socket, bytes, size) pass(socket, false, bytes, size)
-
-static bool reply(int socket, tj_status status, answer a, const void *bytes)
-{
-    a = status ? (answer){true, .size = strnlen(status->message, LONGEST_FAILURE)} : a;
-    return SEND(socket, &a, sizeof a) && SEND(socket, status ? status->message : bytes, a.size);
-}
-
-static bool answer_one(const tj_hdf5 *h, tj_h5 *file)
-{
-    question q;
-    if (!RECEIVE(h->socket, &q, sizeof q))
-        return false;
-    char *path = tj_alloc(h->arena, q.path_size + q.attribute_size);
-    if (!RECEIVE(h->socket, path, q.path_size + q.attribute_size))
-        return false;
-    if (q.kind == ASK_HAS)
-        return reply(h->socket, TJ_OK, (answer){.has_object = tj_h5_has(file, path)}, NULL);
-    if (q.kind == ASK_STRINGS) {
-        tj_strings strings = {0};
-        tj_text all = {.arena = h->arena};
-        tj_status status = tj_h5_strings(file, path, path + q.path_size, &strings);
-        for (int i = 0; i < strings.count; i++)
-            tj_append(&all, strings.at[i], strlen(strings.at[i]) + 1);
-        return reply(h->socket, status, (answer){.size = all.length}, all.chars);
-    }
-    answer a = {.tensor.elem = q.elem};
-    tj_status status = tj_h5_tensor(file, path, &a.tensor);
-    if (status)
-        return reply(h->socket, status, a, NULL);
-    a.size = a.tensor.blob->size;
-    bool is_sent = reply(h->socket, TJ_OK, a, a.tensor.blob->data);
-    tj_blob_drop(a.tensor.blob);
-    return is_sent;
-}
-
-static tj_status serve(void *file)
-{
-    const tj_hdf5 *h = file;
-    rlim_t seconds = SPARE_SECONDS + h->bytes.size / BYTES_A_SECOND;
-    setrlimit(RLIMIT_CPU, &(struct rlimit){seconds, seconds});
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-    for (const int *fault = (const int[]){SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, 0}; *fault;
-         fault++)
-        (void)signal(*fault, SIG_DFL); /* the host's handlers would report a crash as its own */
-    close(STDERR_FILENO);
-    tj_h5 *opened;
-    tj_status status = tj_h5_open(h->arena, h->bytes, &opened);
-    for (bool goes_on = reply(h->socket, status, (answer){0}, NULL) && !status; goes_on;)
-        goes_on = answer_one(h, opened);
-    return TJ_OK;
 }
 
 static tj_status damaged(const tj_hdf5 *h)
@@ -143,22 +59,47 @@ static void close_file(void *file)
         continue;
 }
 
+static int spawn(const char *program, int socket, pid_t *child)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, socket, STDERR_FILENO);
+    int error =
+        posix_spawn(child, program, &actions, NULL, (char *[]){(char *)program, NULL}, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
+static tj_status start_reader(tj_hdf5 *h)
+{
+    const char *program = tj_path(h->arena, tj_library_folder(h->arena), "trijet-hdf5");
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return tj_system_failure(h->arena, "run", program);
+    h->socket = ends[0];
+    int error = spawn(program, ends[1], &h->child);
+    close(ends[1]);
+    if ((errno = error))
+        return tj_system_failure(h->arena, "run", program);
+    /* Whatever comes before the reader's zero byte is the loader's. */
+    tj_text said = {.arena = h->arena};
+    for (char c; RECEIVE(h->socket, &c, 1); tj_append(&said, c == '\n' ? " " : &c, 1))
+        if (!c)
+            return TJ_OK;
+    return tj_fail(h->arena, "cannot run %s: %s", program, tj_string(&said));
+}
+
 tj_status tj_hdf5_open(tj_arena *arena, tj_arena *scratch, tj_bytes bytes, tj_hdf5 **file)
 {
-    int ends[2];
     if (!tj_is_hdf5(bytes))
         return tj_fail(arena, "it is not an HDF5 file");
-    tj_hdf5 *h = *file = tj_copy(arena, &(tj_hdf5){arena, bytes, -1}, sizeof(tj_hdf5));
+    tj_hdf5 *h = *file = tj_copy(arena, &(tj_hdf5){arena, -1}, sizeof(tj_hdf5));
     tj_defer(scratch, close_file, h);
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return tj_system_failure(arena, "starting", "a process to read HDF5 in");
-    h->child = fork();
-    h->socket = ends[h->child == 0];
-    close(ends[h->child != 0]);
-    if (h->child == 0)
-        _exit(tj_guard(arena, serve, h) != TJ_OK);
-    return h->child < 0 ? tj_system_failure(arena, "starting", "a process to read HDF5 in")
-                        : hear(h, &(answer){0});
+    TJ_TRY(start_reader(h));
+    if (SEND(h->socket, &bytes.size, sizeof bytes.size) && SEND(h->socket, bytes.data, bytes.size))
+        return hear(h, &(answer){0});
+    return tj_fail(arena, "the HDF5 reader ran out of memory, or was stopped");
 }
 
 bool tj_hdf5_has(tj_hdf5 *file, const char *path)

@@ -1,7 +1,6 @@
-/* The calls of hdf5_file.h, made on the HDF5 library in this process. Nothing is ever closed, so
- * only the child that reads a file uses them. */
-#ifndef TJ_IMPORT_KERAS_HDF5_LIBRARY_H
-#define TJ_IMPORT_KERAS_HDF5_LIBRARY_H
+/* The calls of hdf5_file.h, made on the HDF5 library in this process. Nothing is ever closed. */
+#ifndef TJ_IMPORT_KERAS_HDF5_READER_LIBRARY_H
+#define TJ_IMPORT_KERAS_HDF5_READER_LIBRARY_H
 
 #include "base/files.h"
 #include "trijet/tensor.h"

@@ -1,29 +1,9 @@
-/* The library is loaded here, not linked: it brings some thirty others with it, which would slow
- * the start of every process. */
-#include "import/keras/hdf5_library.h"
+#include "import/keras/hdf5_reader/library.h"
 
-#include <dlfcn.h>
 #include <hdf5.h>
 #include <string.h>
 
-// clang-format off
-#define SYMBOLS(X) \
-    X(H5open) X(H5free_memory) X(H5Eset_auto2) X(H5Fopen) X(H5Oopen) X(H5Idec_ref) X(H5Aexists) \
-    X(H5Aopen) X(H5Aget_space) X(H5Aget_type) X(H5Aread) X(H5Dget_create_plist) X(H5Dget_space) \
-    X(H5Dget_type) X(H5Dread) X(H5Pcreate) X(H5Pset_fapl_core) X(H5Pset_file_image) \
-    X(H5Pset_file_image_callbacks) X(H5Pset_elink_cb) X(H5Pget_layout) X(H5Pget_nfilters) \
-    X(H5Pget_external_count) X(H5Sget_simple_extent_npoints) X(H5Sget_simple_extent_ndims) \
-    X(H5Sget_simple_extent_dims) X(H5Tget_class) X(H5Tget_size) X(H5Tis_variable_str) \
-    X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_ACCESS_ID_g) X(H5T_NATIVE_FLOAT_g) \
-    X(H5T_NATIVE_DOUBLE_g)
-// clang-format on
-
-enum { READ_ONLY = 0 }; /* the library's own macro for it calls the library */
-
 struct tj_h5 {
-#define POINTER(symbol) __typeof__(symbol) *symbol;
-    SYMBOLS(POINTER)
-#undef POINTER
     tj_arena *arena;
     tj_bytes bytes;
     hid_t file, links;
@@ -31,20 +11,6 @@ struct tj_h5 {
     TJ_VEC(hid_t) handles; /* those that are open, the file's own first */
     int lasting_count;
 };
-
-static tj_status load_library(tj_h5 *h)
-{
-    void *library = dlopen(TJ_HDF5_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
-    bool is_whole = library != NULL;
-#define FIND(symbol) is_whole = is_whole && (*(void **)&h->symbol = dlsym(library, #symbol));
-    SYMBOLS(FIND)
-#undef FIND
-    if (!is_whole)
-        return tj_fail(h->arena, "cannot load the HDF5 library: %s", dlerror());
-    h->H5open();
-    h->H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    return TJ_OK;
-}
 
 static hid_t keep(tj_h5 *h, hid_t handle)
 {
@@ -56,7 +22,7 @@ static hid_t keep(tj_h5 *h, hid_t handle)
 static void close_handles(tj_h5 *h, int kept)
 {
     while (h->handles.count > kept)
-        h->H5Idec_ref(h->handles.at[--h->handles.count]);
+        H5Idec_ref(h->handles.at[--h->handles.count]);
 }
 
 /* With these, the library reads the bytes where they are. */
@@ -103,18 +69,17 @@ tj_status tj_h5_open(tj_arena *arena, tj_bytes bytes, tj_h5 **file)
 {
     tj_h5 *h = *file = TJ_NEW(arena, tj_h5, 1);
     *h = (tj_h5){.arena = arena, .bytes = bytes};
-    TJ_TRY(load_library(h));
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     H5FD_file_image_callbacks_t in_place = {lend_image,        copy_nothing,  NULL,
                                             keep_image,        share_context, keep_context,
                                             (void *)bytes.data};
-    hid_t access = keep(h, h->H5Pcreate(*h->H5P_CLS_FILE_ACCESS_ID_g));
-    h->links = keep(h, h->H5Pcreate(*h->H5P_CLS_LINK_ACCESS_ID_g));
-    /* The library wants a name that no file has, and takes equal names for the same file. */
-    const char *name = tj_format(arena, "/dev/null/%p", (void *)h);
-    if (h->H5Pset_elink_cb(h->links, refuse_link, h) < 0 || h->H5Pset_fapl_core(access, 1, 0) < 0
-        || h->H5Pset_file_image_callbacks(access, &in_place) < 0
-        || h->H5Pset_file_image(access, (void *)bytes.data, bytes.size) < 0
-        || (h->file = keep(h, h->H5Fopen(name, READ_ONLY, access))) < 0)
+    hid_t access = keep(h, H5Pcreate(H5P_FILE_ACCESS));
+    h->links = keep(h, H5Pcreate(H5P_LINK_ACCESS));
+    const char *name = "/dev/null/image"; /* the library wants a name that no file has */
+    if (H5Pset_elink_cb(h->links, refuse_link, h) < 0 || H5Pset_fapl_core(access, 1, 0) < 0
+        || H5Pset_file_image_callbacks(access, &in_place) < 0
+        || H5Pset_file_image(access, (void *)bytes.data, bytes.size) < 0
+        || (h->file = keep(h, H5Fopen(name, H5F_ACC_RDONLY, access))) < 0)
         return tj_fail(arena, "the HDF5 file is damaged or cut short");
     h->lasting_count = h->handles.count;
     return TJ_OK;
@@ -125,7 +90,7 @@ static tj_status open_object(tj_h5 *h, const char *path, hid_t *object)
 {
     close_handles(h, h->lasting_count);
     h->met_external_link = false;
-    if ((*object = keep(h, h->H5Oopen(h->file, *path ? path : "/", h->links))) >= 0)
+    if ((*object = keep(h, H5Oopen(h->file, *path ? path : "/", h->links))) >= 0)
         return TJ_OK;
     return tj_fail(h->arena, "\"%s\" %s", path,
                    h->met_external_link ? "is a link to another file, which is never followed"
@@ -139,24 +104,24 @@ bool tj_h5_has(tj_h5 *file, const char *path)
 
 static bool read_strings(tj_h5 *h, hid_t attribute, tj_strings *strings)
 {
-    hid_t type = keep(h, h->H5Aget_type(attribute));
-    hssize_t count = h->H5Sget_simple_extent_npoints(keep(h, h->H5Aget_space(attribute)));
-    size_t size = h->H5Tget_size(type);
+    hid_t type = keep(h, H5Aget_type(attribute));
+    hssize_t count = H5Sget_simple_extent_npoints(keep(h, H5Aget_space(attribute)));
+    size_t size = H5Tget_size(type);
     if (count == 0) /* an empty list is stored as floats */
         return true;
-    if (count < 0 || h->H5Tget_class(type) != H5T_STRING || !size
+    if (count < 0 || H5Tget_class(type) != H5T_STRING || !size
         || (size_t)count > h->bytes.size / size)
         return false;
     char *all = tj_alloc(h->arena, (size_t)count * size);
-    if (h->H5Aread(attribute, type, all) < 0)
+    if (H5Aread(attribute, type, all) < 0)
         return false;
-    bool is_indirect = h->H5Tis_variable_str(type) > 0;
+    bool is_indirect = H5Tis_variable_str(type) > 0;
     for (hssize_t i = 0; i < count; i++) {
         char *text = is_indirect ? ((char **)all)[i] : all + (size_t)i * size;
         size_t length = !text ? 0 : is_indirect ? strlen(text) : strnlen(text, size);
         TJ_PUSH(h->arena, *strings, tj_copy(h->arena, text, length));
         if (is_indirect)
-            h->H5free_memory(text);
+            H5free_memory(text);
     }
     return true;
 }
@@ -165,20 +130,20 @@ tj_status tj_h5_strings(tj_h5 *file, const char *path, const char *attribute, tj
 {
     hid_t object;
     TJ_TRY(open_object(file, path, &object));
-    if (file->H5Aexists(object, attribute) == 0
-        || read_strings(file, keep(file, file->H5Aopen(object, attribute, H5P_DEFAULT)), strings))
+    if (H5Aexists(object, attribute) == 0
+        || read_strings(file, keep(file, H5Aopen(object, attribute, H5P_DEFAULT)), strings))
         return TJ_OK;
     return tj_fail(file->arena, "the HDF5 attribute \"%s\" is damaged, or is not text", attribute);
 }
 
 static tj_status check_storage(tj_h5 *h, hid_t dataset)
 {
-    hid_t creation = keep(h, h->H5Dget_create_plist(dataset));
+    hid_t creation = keep(h, H5Dget_create_plist(dataset));
     if (creation < 0)
         return tj_fail(h->arena, "it is not an array");
-    if (h->H5Pget_layout(creation) == H5D_VIRTUAL || h->H5Pget_external_count(creation) != 0)
+    if (H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) != 0)
         return tj_fail(h->arena, "it is stored in another file, which is never opened");
-    if (h->H5Pget_nfilters(creation) != 0)
+    if (H5Pget_nfilters(creation) != 0)
         return tj_fail(h->arena, "it is compressed or filtered, which Keras never does; "
                                  "`h5repack -f NONE` undoes that");
     return TJ_OK;
@@ -186,16 +151,16 @@ static tj_status check_storage(tj_h5 *h, hid_t dataset)
 
 static tj_status read_shape(tj_h5 *h, hid_t dataset, tj_tensor *tensor)
 {
-    hid_t type = keep(h, h->H5Dget_type(dataset)), space = keep(h, h->H5Dget_space(dataset));
-    H5T_class_t kind = h->H5Tget_class(type);
+    hid_t type = keep(h, H5Dget_type(dataset)), space = keep(h, H5Dget_space(dataset));
+    H5T_class_t kind = H5Tget_class(type);
     hsize_t dims[TJ_MAX_RANK];
-    double bytes = (double)h->H5Tget_size(type);
+    double bytes = (double)H5Tget_size(type);
     if ((kind != H5T_FLOAT && kind != H5T_INTEGER) || bytes > sizeof(double))
         return tj_fail(h->arena, "it holds neither integers nor floats of 16, 32 or 64 bits");
-    tensor->rank = h->H5Sget_simple_extent_ndims(space);
+    tensor->rank = H5Sget_simple_extent_ndims(space);
     if (tensor->rank < 0 || tensor->rank > TJ_MAX_RANK
-        || h->H5Sget_simple_extent_dims(space, dims, NULL) < 0
-        || h->H5Sget_simple_extent_npoints(space) <= 0)
+        || H5Sget_simple_extent_dims(space, dims, NULL) < 0
+        || H5Sget_simple_extent_npoints(space) <= 0)
         return tj_fail(h->arena, "it is empty, or has more than %d axes", TJ_MAX_RANK);
     for (int i = 0; i < tensor->rank; i++) {
         tensor->dims[i] = (int64_t)dims[i];
@@ -213,9 +178,8 @@ tj_status tj_h5_tensor(tj_h5 *file, const char *path, tj_tensor *tensor)
     TJ_TRY_IN(check_storage(file, dataset), "\"%s\"", path);
     TJ_TRY_IN(read_shape(file, dataset, tensor), "\"%s\"", path);
     TJ_TRY(tj_tensor_allocate(file->arena, tensor));
-    hid_t type =
-        tensor->elem.kind == TJ_F64 ? *file->H5T_NATIVE_DOUBLE_g : *file->H5T_NATIVE_FLOAT_g;
-    if (file->H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor->blob->data) >= 0)
+    hid_t type = tensor->elem.kind == TJ_F64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
+    if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor->blob->data) >= 0)
         return TJ_OK;
     tj_blob_drop(tensor->blob);
     return tj_fail(file->arena, "\"%s\" is damaged", path);
