@@ -3,14 +3,17 @@
 BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev \
 	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libhdf5-dev libyaml-dev \
 	libcmocka-dev
-TEST_PACKAGES = python3-dev python3-venv tcl iverilog verilator yosys
+TEST_PACKAGES = tcl iverilog verilator yosys
+TEST_PYTHON_PACKAGES = onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*'
 LINT_PACKAGES = clang-format clang-tidy
 FUZZ_PACKAGES = clang libclang-rt-dev
 PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python
+PIP_INSTALL ?= "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 
 .PHONY: all demo test fuzz random-graphs bench gpu-carry gpu-test gpu-bench test-tools lint-tools clean
+.PHONY: venv test-build wheel test-wheel wheel-tools
 .NOTPARALLEL:
 
 all:
@@ -24,11 +27,20 @@ demo:
 	cmake --build build --target trijet_command digits_demo
 	build/digits_demo examples/digits/digits.onnx examples/digits/samples.txt
 
-test: test-tools
-	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
-	cmake --build build
+test: test-tools test-build
 	ctest --test-dir build --output-on-failure --parallel "$$(nproc)"
 	"$(VENV_PYTHON)" -m pytest -q -n auto
+
+test-build: venv
+	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
+	cmake --build build
+
+wheel: wheel-tools
+	rm -rf dist
+	PATH="$(CURDIR)/.venv/bin:$$PATH" "$(VENV_PYTHON)" cmake/make_wheel.py dist
+
+test-wheel: lint-tools wheel
+	"$(VENV_PYTHON)" -m pytest -q tests/python/check_wheel.py
 
 READERS ?= onnx keras config npy text
 FUZZ_SECONDS ?= 600
@@ -42,16 +54,11 @@ fuzz: test-tools
 	"$(VENV_PYTHON)" -W ignore tests/fuzz/seeds.py build/fuzz/corpus
 	tests/fuzz/run.sh build/fuzz $(FUZZ_SECONDS) $(READERS)
 
-random-graphs: test-tools
-	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
-	cmake --build build
+random-graphs: test-tools test-build
 	TRIJET_GRAPHS=$(GRAPHS) "$(VENV_PYTHON)" -m pytest -q tests/python/test_random_graphs.py
 
-bench: test-tools
-	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
-		openvino torch torchvision transformers onnxscript
-	$(CONFIGURE) -DPython_EXECUTABLE="$(VENV_PYTHON)"
-	cmake --build build
+bench: test-tools test-build
+	$(PIP_INSTALL) openvino torch torchvision transformers onnxscript
 	"$(VENV_PYTHON)" bench/zoo.py build/zoo
 	PYTHONPATH=python "$(VENV_PYTHON)" bench/compare.py build/zoo
 
@@ -73,19 +80,24 @@ gpu-bench: gpu-carry
 	$(ON_GPU) $(PYTHON) bench/gpu.py "$${OUT:-build/gpu-bench}" $(if $(PART),--part $(PART)) \
 		$(if $(TUNE),--tune $(TUNE))
 
-test-tools:
-	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+venv:
+	@cmake/install-packages.sh $(BUILD_PACKAGES) python3-dev python3-venv
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"The tests need Python 3.11 or later: make test PYTHON=python3.11")'
+		"This needs Python 3.11 or later: make $(MAKECMDGOALS) PYTHON=python3.11")'
 	@test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
-		'numpy>=2' onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*'
-	@test -d /usr/local/cuda || "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check \
-		'nvidia-cuda-nvrtc==13.*'
+	$(PIP_INSTALL) 'numpy>=2'
+
+test-tools: venv
+	@cmake/install-packages.sh $(TEST_PACKAGES)
+	$(PIP_INSTALL) $(TEST_PYTHON_PACKAGES)
+	@test -d /usr/local/cuda || $(PIP_INSTALL) 'nvidia-cuda-nvrtc==13.*'
 
 lint-tools: test-tools
 	@cmake/install-packages.sh $(LINT_PACKAGES)
-	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check ruff mypy
+	$(PIP_INSTALL) ruff mypy
+
+wheel-tools: venv
+	$(PIP_INSTALL) auditwheel build patchelf wheel
 
 clean:
-	rm -rf build python/trijet/_core.abi3.so
+	rm -rf build dist python/trijet/_core.abi3.so
