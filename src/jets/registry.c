@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ir/attributes.h"
 #include "jets/jets.h"
 
 /* The operator that stands for a jet whose name is not its operator's. */
@@ -39,7 +38,8 @@ static tj_status inline_named_jet(tj_builder *b, tj_node *node)
     args.in = node->in;
     tj_value **results = TJ_NEW(b->arena, tj_value *, node->output_count);
     tj_apply_all(b, ((const named_jet *)node->op)->jet->op, args, results, node->output_count);
-    tj_copy_notes(results[0]->node, node);
+    for (int i = 0; i < node->notes.count; i++)
+        tj_annotate(results[0]->node, node->notes.at[i]);
     return tj_replace_all(b, node, results);
 }
 
