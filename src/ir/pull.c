@@ -5,17 +5,7 @@
 
 #include "ir/expr_internal.h"
 #include "ir/maps.h"
-
-enum { ROW = 128, SHORT_ROW = 8 };
-
-/* The indices at + t * step, for t = 0, 1, ... */
-typedef struct {
-    int64_t at, step;
-} course;
-
-typedef struct {
-    course axis[2 * TJ_MAX_RANK];
-} line;
+#include "ir/pull_internal.h"
 
 static void pull(tj_machine *m, const tj_item *item, const line *where, int count, tj_cell *cells);
 
@@ -88,9 +78,8 @@ static void repeat(tj_cell cell, tj_cell *cells, int count)
         cells[i] = cell;
 }
 
-/* Pulls an operand along a line through the space that it broadcasts to. */
-static void pull_broadcast(tj_machine *m, const tj_item *operand, const line *where, int rank,
-                           int count, tj_cell *cells)
+void tj_pull_broadcast(tj_machine *m, const tj_item *operand, const line *where, int rank,
+                       int count, tj_cell *cells)
 {
     line own;
     bool moves = false;
@@ -113,7 +102,7 @@ static bool locate(tj_machine *m, const tj_item *item, int first_positions, int 
         for (int axis = 0; axis < rank; axis++)
             *count = where->axis[axis].step && positions->tensor.dims[axis] != 1 ? 1 : *count;
         tj_cell cell;
-        pull_broadcast(m, positions, where, rank, 1, &cell);
+        tj_pull_broadcast(m, positions, where, rank, 1, &cell);
         bool too_large = positions->tensor.elem.kind == TJ_U64 && cell.i < 0;
         where->axis[rank + i - first_positions] = (course){too_large ? INT64_MAX : cell.i, 0};
     }
@@ -163,7 +152,7 @@ static int pull_map(tj_machine *m, const tj_item *item, line *where, int count, 
 {
     tj_cell second[ROW], third[ROW], *operands[] = {cells, second, third};
     for (int i = 0; i < item->input_count && i < TJ_COUNT(operands); i++)
-        pull_broadcast(m, item->in[i], where, item->tensor.rank, count, operands[i]);
+        tj_pull_broadcast(m, item->in[i], where, item->tensor.rank, count, operands[i]);
     tj_map_cells(item->node, operands, count);
     return count;
 }
@@ -189,53 +178,12 @@ static void pull(tj_machine *m, const tj_item *item, const line *where, int coun
     }
 }
 
-/* A walk over a shape in rows of at most ROW elements along one axis. */
-typedef struct {
-    const int64_t *dims;
-    int rank, along, count;
-    line where;
-} walk;
-
-static int last_long_axis(const int64_t *dims, int rank)
-{
-    int axis = rank - 1;
-    while (axis > 0 && dims[axis] == 1)
-        axis--;
-    return axis;
-}
-
-static walk walk_along(const int64_t *dims, int rank, int along)
-{
-    walk w = {.dims = dims,
-              .rank = rank,
-              .along = along,
-              .count = rank ? (int)tj_min(dims[along], ROW) : 1};
-    for (int i = 0; i < rank; i++) {
-        w.where.axis[i].step = i == along;
-        w.count = dims[i] ? w.count : 0;
-    }
-    return w;
-}
-
 static walk walk_over(const tj_tensor *tensor)
 {
     return walk_along(tensor->dims, tensor->rank, last_long_axis(tensor->dims, tensor->rank));
 }
 
-static void next_row(walk *w)
-{
-    w->count = 0;
-    for (int i = w->rank - 1; i >= 0 && !w->count; i--) {
-        int64_t *at = &w->where.axis[i].at;
-        *at += i == w->along ? ROW : 1;
-        if (*at < w->dims[i])
-            w->count = (int)tj_min(w->dims[w->along] - w->where.axis[w->along].at, ROW);
-        else
-            *at = 0;
-    }
-}
-
-static void put(tj_tensor *tensor, const line *where, int count, const tj_cell *cells)
+void tj_put_row(tj_tensor *tensor, const line *where, int count, const tj_cell *cells)
 {
     course flat = position_of(tensor, where);
     tj_store_cells(tensor->elem, tensor->blob->data, flat.at, flat.step, count, cells);
@@ -249,7 +197,7 @@ static void copy_into(tj_machine *m, const tj_item *item, tj_tensor *tensor, int
     for (walk w = walk_over(&item->tensor); w.count && !m->status; next_row(&w)) {
         pull(m, item, &w.where, w.count, cells);
         w.where.axis[axis].at += shift;
-        put(tensor, &w.where, w.count, cells);
+        tj_put_row(tensor, &w.where, w.count, cells);
         w.where.axis[axis].at -= shift;
     }
 }
@@ -278,7 +226,7 @@ static void compute_write(tj_machine *m, const tj_item *item, tj_tensor *result)
                           &total);
             if (fn != TJ_FN_COUNT)
                 tj_combine_cells(fn, result->elem, &total, &cells[i], 1);
-            put(result, &target, 1, fn != TJ_FN_COUNT ? &total : &cells[i]);
+            tj_put_row(result, &target, 1, fn != TJ_FN_COUNT ? &total : &cells[i]);
             advance(&rest, w.rank, 1);
         }
     }
@@ -293,6 +241,8 @@ static void compute_reduce(tj_machine *m, const tj_item *item, tj_tensor *result
     int64_t reduced[TJ_MAX_RANK] = {0};
     for (int i = 0; i < rank; i++)
         reduced[i] = result->dims[i] == 1 ? x->tensor.dims[i] : 1;
+    if (fn == TJ_ADD && tj_sum_products(m, x, reduced, result))
+        return;
     walk out = walk_over(result);
     int inner = last_long_axis(reduced, rank);
     bool across = rank && out.count < SHORT_ROW && reduced[inner] > out.count && reduced[inner] > 1;
@@ -303,16 +253,14 @@ static void compute_reduce(tj_machine *m, const tj_item *item, tj_tensor *result
         repeat(tj_neutral_cell(fn, result->elem), totals, lanes);
         for (walk in = walk_along(reduced, rank, flat_axis); in.count; next_row(&in)) {
             line where;
-            for (int i = 0; i < rank; i++)
-                where.axis[i] =
-                    (course){out.where.axis[i].at + in.where.axis[i].at, i == flat_axis};
+            join_walks(&out, &in, flat_axis, &where);
             int count = across ? in.count : out.count;
             pull(m, x, &where, count, cells);
             tj_combine_cells(fn, result->elem, totals, cells, count);
         }
         for (int i = 1; across && i < lanes; i++)
             tj_combine_cells(fn, result->elem, totals, &totals[i], 1);
-        put(result, &out.where, out.count, totals);
+        tj_put_row(result, &out.where, out.count, totals);
     }
 }
 

@@ -294,11 +294,37 @@ static void reduce_over_any_axes(void **state)
     }
 }
 
+/* Each product is rounded to f32, and they are added in order, in double. */
+static void a_wide_product_has_the_bits_of_its_terms(void **state)
+{
+    int round = ROUNDS - 12;
+    EACH_TRIAL(t, state) {
+        const int64_t rows = pick(t.f, 1, 3), terms = pick(t.f, 2, 300),
+                      columns = pick(t.f, 8, 300);
+        const int64_t dims[] = {2, rows, 1, 1, columns};
+        tj_value *x = input(&t, (int64_t[]){2, rows, 3, terms, 1}, 5, 0);
+        tj_value *w = input(&t, (int64_t[]){2, 1, 3, terms, columns}, 5, 0);
+        run(&t, round % 2 ? tj_contract(&t.b, x, w, 12) : tj_contract(&t.b, w, x, 12));
+        EACH_INDEX(i, dims, 5) {
+            double sum = 0;
+            for (int64_t k = 0; k < 3 * terms; k++)
+                sum += (float)(at(&t.in[0], INDEX(i[0], i[1], k / terms, k % terms, 0), NAN)
+                               * at(&t.in[1], INDEX(i[0], 0, k / terms, k % terms, i[4]), NAN));
+            assert_true(at(&t.out, i, NAN) == (float)sum);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(reshape_then_transpose), TEST(pad_in_every_mode), TEST(matmul_broadcasts_batches),
-        TEST(convolutions),           TEST(pooling),           TEST(reduce_over_any_axes),
+        TEST(reshape_then_transpose),
+        TEST(pad_in_every_mode),
+        TEST(matmul_broadcasts_batches),
+        TEST(convolutions),
+        TEST(pooling),
+        TEST(reduce_over_any_axes),
+        TEST(a_wide_product_has_the_bits_of_its_terms),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
