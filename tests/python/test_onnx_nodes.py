@@ -8,6 +8,7 @@ import trijet.backend
 QUICK = """
     affine_grid_2d argmax_keepdims_random_select_last_index argmin_no_keepdims_random
     attention_3d_gqa_causal attention_4d_attn_mask_bool attention_4d_with_past_and_present
+    attention_4d_causal_fp16_expanded
     averagepool_2d_pads_count_include_pad averagepool_2d_same_lower batchnorm_epsilon
     batchnorm_epsilon_training_mode bitshift_right_uint8 bitwise_not_2d cast_FLOAT_to_FLOAT16
     cast_FLOAT_to_FLOAT8E4M3FN cast_FLOAT_to_INT4 celu clip col2im_pads compress_negative_axis

@@ -135,6 +135,7 @@ tj_status tj_cpu_register(tj_registry *registry)
     const tj_pass passes[] = {
         {"expand", "Replaces operators that have no kernel of their own by their bodies.",
          .match = must_expand, .transform = tj_expand},
+        tj_pass_widen_halves,
         tj_pass_byte_products,
         tj_pass_exact_float_products,
         tj_pass_bf16_products,
@@ -153,6 +154,7 @@ tj_status tj_cpu_register(tj_registry *registry)
          .transform_graph = configure},
     };
     const tj_flow flows[] = {
+        {"widen", "Arithmetic on 16-bit floats to f32.", TJ_NAMES("cpu:widen-halves")},
         {"atoms", "Operators to atoms, products and attention.",
          TJ_NAMES("dead-code", "cpu:expand", "fold-constants", "simplify-regions", "simplify-views",
                   "simplify-arithmetic", "cpu:byte-products", "cpu:exact-float-products",
@@ -161,7 +163,7 @@ tj_status tj_cpu_register(tj_registry *registry)
         {"regroup", "Operators to kernels, with no other rewrites.", TJ_NAMES("cpu:group"),
          .required = TJ_NAMES("cpu:atoms")},
         {"compile", "Everything before code is written.", TJ_NAMES("cpu:tune", "cpu:configure"),
-         .required = TJ_NAMES("jets", "cpu:regroup")},
+         .required = TJ_NAMES("cpu:widen", "jets", "cpu:regroup")},
     };
     TJ_TRY(tj_register_op(registry, &tj_op_narrow_contract));
     for (int i = 0; i < TJ_COUNT(passes); i++)

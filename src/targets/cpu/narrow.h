@@ -8,7 +8,7 @@
 /* A contraction of u8 rows by i8 columns into i32, or of bf16 into f32. */
 extern const tj_op tj_op_narrow_contract;
 extern const tj_pass tj_pass_byte_products, tj_pass_exact_float_products, tj_pass_bf16_products,
-    tj_pass_fold_steps;
+    tj_pass_fold_steps, tj_pass_widen_halves;
 
 /* Whether it holds bytes, or bf16 at that precision. */
 bool tj_cpu_is_narrow(const tj_value *value);
