@@ -62,7 +62,7 @@ class Graph(random.Random):
         self.numbers = np.random.default_rng(seed)
         self.nodes, self.weights, self.inputs, self.values, self.outputs = [], [], [], [], []
         self.feeds = [{} for _ in RUNS]
-        self.names = 0
+        self.names = self.depth = 0
 
     def new_name(self):
         self.names += 1
@@ -88,11 +88,20 @@ class Graph(random.Random):
         return Value(name, dtype, [fixed(size) for size in data.shape])
 
     def input(self, dtype, shape, limits=None):
-        value = Value(self.new_name(), dtype, list(shape))
+        shape = list(shape)
+        value = Value(self.new_name(), dtype, shape)
         for run in RUNS:
             self.feeds[run][value.name] = self.data(dtype, [size[run] for size in shape], limits)
         dims = [a if a == b else f"{self.prefix}s{a}_{b}" for a, b in shape]
         self.inputs.append(helper.make_tensor_value_info(value.name, element_type(dtype), dims))
+        return value
+
+    def given(self, dtype, arrays):
+        """An input with these contents in the two runs."""
+        arrays = [np.asarray(array, dtype) for array in arrays]
+        value = self.input(dtype, zip(*(array.shape for array in arrays), strict=True))
+        for run in RUNS:
+            self.feeds[run][value.name] = arrays[run]
         return value
 
     def other_feeds(self):
@@ -155,6 +164,10 @@ class Graph(random.Random):
         return clipped
 
 
+def fits(value):
+    return value and value.rank <= 5 and max(count(value.shape)) <= MOST_ELEMENTS
+
+
 def make_graph(seed, rules):
     """A rule takes a graph and a value, and gives a new value, or None if it does not apply."""
     g = Graph(seed)
@@ -166,7 +179,7 @@ def make_graph(seed, rules):
     while len(g.values) < length:
         x = g.tame(g.values[-1] if g.chance(0.85) else g.choice(g.values))
         y = g.choice(rules)(g, x)
-        if y and y.rank <= 5 and max(count(y.shape)) <= MOST_ELEMENTS:
+        if fits(y):
             g.values.append(y)
     used = {name for node in g.nodes for name in node.input}
     g.outputs = [

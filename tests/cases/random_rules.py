@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from onnx import helper
 from random_graphs import DTYPES, broadcast, count, each_run, element_type, fixed
 
 RULES = []
@@ -437,14 +436,3 @@ def recurrent(g, x):
     shape = [x.shape[0], fixed(ways), x.shape[1], fixed(hidden)]
     options = {"hidden_size": hidden, "direction": direction}
     return g.emit(op, [x, *operands], shape, is_exact=False, **options)
-
-
-@rule(WIDE)
-def branch(g, x):
-    def region(op):
-        name = g.new_name()
-        result = helper.make_tensor_value_info(name, element_type(x.dtype), None)
-        return helper.make_graph([helper.make_node(op, [x.name], [name])], name, [], [result])
-
-    regions = {"then_branch": region("Neg"), "else_branch": region(g.choice(["Abs", "Identity"]))}
-    return g.emit("If", [g.source("?", [])], x.shape, x.dtype, x.bound / 2, x.is_exact, **regions)

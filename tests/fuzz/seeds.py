@@ -4,21 +4,23 @@ python seeds.py FOLDER
 """
 
 import io
+import itertools
 import re
 import sys
 import zipfile
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import AttributeProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 TESTS = Path(__file__).parents[1]
 sys.path += [str(TESTS / "cases"), str(TESTS / "python")]
 
 import keras_fixtures  # noqa: E402
+import random_control  # noqa: E402
 import random_graphs  # noqa: E402
-import random_rules  # noqa: E402
 
 LARGEST = {"onnx": 6000, "keras": 100_000}
 
@@ -48,9 +50,26 @@ HLSConfig:
 """
 
 
+def spoiled(model):
+    """With one attribute or one rank wrong, so that each importer goes on after an early error."""
+    for place in range(len(model.graph.node[0].attribute)):
+        copy = deepcopy(model)
+        copy.graph.node[0].attribute[place].type = AttributeProto.TYPE_PROTO
+        yield copy
+    for place, rank in itertools.product(range(len(model.graph.input)), (0, 1, 7)):
+        copy = deepcopy(model)
+        shape = copy.graph.input[place].type.tensor_type.shape
+        sizes = [size.dim_value for size in shape.dim]
+        del shape.dim[:]
+        for size in ([1] * rank + sizes)[len(sizes) :]:
+            shape.dim.add(dim_value=size)
+        yield copy
+
+
 def onnx_cases():
+    seen = set()
     for seed in range(100):
-        graph = random_graphs.make_graph(seed, random_rules.RULES)
+        graph = random_graphs.make_graph(seed, random_control.RULES)
         yield random_graphs.model_of([graph]).SerializeToString()
     for case in collect_testcases(None):
         if "expanded" in case.name:
@@ -59,6 +78,10 @@ def onnx_cases():
             if isinstance(array, np.ndarray | np.generic) and array.ndim < 2 and array.size < 9:
                 case.model.graph.initializer.append(numpy_helper.from_array(array, port.name))
         yield case.model.SerializeToString()
+        node = case.model.graph.node[0]
+        if (form := (node.op_type, len(node.input), len(node.attribute))) not in seen:
+            seen.add(form)
+            yield from (model.SerializeToString() for model in spoiled(case.model))
 
 
 def keras_cases():
@@ -90,6 +113,10 @@ def npy_cases():
         for shape, version in (((), (1, 0)), ((0, 2), (2, 0)), ((2, 3, 2), (3, 0))):
             file = io.BytesIO()
             np.lib.format.write_array(file, np.ones(shape, dtype, "F"), version)
+            yield file.getvalue()
+        for save in (np.savez, np.savez_compressed):
+            file = io.BytesIO()
+            save(file, np.ones((2, 3), dtype), empty=np.ones(0, dtype))
             yield file.getvalue()
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+from random_control import RULES
 from random_graphs import RUNS, make_graph, model_of
-from random_rules import RULES
 
 SEEDS = range(*map(int, os.environ.get("TRIJET_GRAPHS", "100").split(":")))
 PER_MODEL = 50
@@ -78,11 +78,21 @@ class FencedModel:
         shapes = [np.zeros(len(port["shape"]), np.int64) for port in outs]
         self.call("output_shapes", sizes.ctypes, addresses(shapes))
         outputs = [
-            place(port, np.full(shape, 77, dtype))
+            place(port, np.full(shape.clip(0), 77, dtype))
             for port, shape, dtype in zip(outs, shapes, self.dtypes, strict=True)
         ]
         self.call("run", self.workspace, sizes.ctypes, addresses(inputs), addresses(outputs))
-        return {port["name"]: array for port, array in zip(outs, outputs, strict=True)}
+        return {
+            port["name"]: self.late_result(i, shapes[i]) if port.get("late") else outputs[i]
+            for i, port in enumerate(outs)
+        }
+
+    def late_result(self, output, shape):
+        self.library.model_result.restype = ctypes.c_void_p
+        address = self.library.model_result(self.workspace, output, shape.ctypes)
+        result = np.empty(shape, self.dtypes[output])
+        ctypes.memmove(result.ctypes.data, address, result.nbytes)
+        return result
 
 
 def agree(result, wanted):
