@@ -220,7 +220,9 @@ const tj_op tj_op_reduce = {
 
 tj_expr tj_at(tj_builder *b, int axis)
 {
-    return tj_axis(b->exprs, axis, NULL);
+    if (axis < 0) /* the last axis of the placeholder that an error has left */
+        tj_reject(b, "a scalar has no axis");
+    return tj_axis(b->exprs, tj_max(axis, 0), NULL);
 }
 
 tj_value *tj_sizes(tj_builder *b, tj_dims shape, tj_dims values)

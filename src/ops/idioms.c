@@ -45,8 +45,18 @@ tj_value *tj_size_scalar(tj_builder *b, tj_expr size, tj_elem elem)
     return tj_cast(b, tj_index(b, (tj_dims){0}, size), elem);
 }
 
+/* An axis that was worked out from a rank is wrong once an error has left a placeholder. */
+static int checked(tj_builder *b, const tj_value *x, int axis)
+{
+    if (axis >= 0 && axis < tj_rank(x))
+        return axis;
+    tj_reject(b, "axis %d is out of range for rank %d", axis, tj_rank(x));
+    return 0;
+}
+
 tj_value *tj_flip(tj_builder *b, tj_value *x, int axis)
 {
+    axis = checked(b, x, axis);
     tj_dims starts = tj_repeated(b, 0, tj_rank(x)), steps = tj_repeated(b, 1, tj_rank(x));
     starts.at[axis] = tj_offset(tj_dim(x, axis), -1);
     steps.at[axis] = tj_number(b->exprs, -1);
@@ -58,6 +68,7 @@ tj_value *tj_flip(tj_builder *b, tj_value *x, int axis)
 tj_value *tj_pad_axis(tj_builder *b, tj_value *x, int axis, tj_expr before, tj_expr after,
                       double fill)
 {
+    axis = checked(b, x, axis);
     tj_dims befores = tj_repeated(b, 0, tj_rank(x)), afters = befores;
     befores.at[axis] = before;
     afters.at[axis] = after;
@@ -128,6 +139,7 @@ static tj_dims index_by_positions(tj_builder *b, int rank, int axis)
 
 tj_value *tj_take_along(tj_builder *b, tj_value *x, tj_value *positions, int axis)
 {
+    axis = checked(b, x, axis);
     tj_dims shape = *tj_shape(x);
     positions = tj_with_rank(b, positions, shape.count);
     shape.at[axis] = tj_dim(positions, axis);
@@ -138,6 +150,7 @@ tj_value *tj_take_along(tj_builder *b, tj_value *x, tj_value *positions, int axi
 
 tj_value *tj_put_along(tj_builder *b, tj_value *x, tj_value *updates, tj_value *positions, int axis)
 {
+    axis = checked(b, x, axis);
     positions = tj_with_rank(b, positions, tj_rank(x));
     return TJ_APPLY(b, &tj_op_write, TJ_IN(x, updates, positions),
                     TJ_WITH(TJ_LIST("index", index_by_positions(b, tj_rank(x), axis))));

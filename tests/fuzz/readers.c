@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "driver/design.h"
 #include "driver/error.h"
@@ -104,20 +106,42 @@ static tj_status read_configuration(trijet_compiler *compiler, tj_arena *arena, 
     return tj_design(compiler, graph);
 }
 
+/* Both .npy and .npz, which is read by its path. */
 static tj_status read_npy(trijet_compiler *compiler, tj_arena *arena, tj_bytes bytes)
 {
     (void)compiler;
-    tj_tensor tensor;
-    TJ_TRY(tj_npy_parse(arena, bytes, &tensor));
-    if ((size_t)(tj_tensor_count(&tensor) * tj_elem_size(tensor.elem)) != tensor.blob->size)
-        must_succeed(tj_fail(arena, "the array's bytes do not fit its shape"));
+    static int file;
+    file = file ? file : memfd_create("arrays", 0);
+    if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data, bytes.size, 0) != (ssize_t)bytes.size)
+        must_succeed(tj_fail(arena, "the case cannot be written"));
+    tj_named_tensors arrays;
+    TJ_TRY(tj_numpy_read(arena, tj_format(arena, "/proc/self/fd/%d", file), &arrays));
+    for (int i = 0; i < arrays.count; i++) {
+        const tj_tensor *tensor = &arrays.at[i].tensor;
+        if ((size_t)(tj_tensor_count(tensor) * tj_elem_size(tensor->elem)) != tensor->blob->size)
+            must_succeed(tj_fail(arena, "the array's bytes do not fit its shape"));
+    }
     return TJ_OK;
+}
+
+/* Most edits of a zip's words would only move its directory. */
+static void mutate_npy(tj_text *out, tj_bytes bytes, unsigned *random)
+{
+    if (bytes.size < 2 || memcmp(bytes.data, "PK", 2) != 0) {
+        mutate_text(out, bytes, random);
+        return;
+    }
+    tj_append(out, bytes.data, bytes.size);
+    static const uint8_t edges[] = {0, 1, 8, 0x7F, 0x80, 0xFF};
+    size_t at = (size_t)rand_r(random) % bytes.size, width = (size_t)1 << rand_r(random) % 4;
+    memset(out->chars + at, edges[rand_r(random) % TJ_COUNT(edges)],
+           at + width > bytes.size ? 1 : width);
 }
 
 static const reader readers[] = {
     {"onnx", read_onnx, mutate_protobuf}, {"keras", read_keras, mutate_keras},
     {"text", read_text, mutate_text},     {"config", read_configuration, mutate_text},
-    {"npy", read_npy, mutate_text},
+    {"npy", read_npy, mutate_npy},
 };
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments)

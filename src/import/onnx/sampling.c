@@ -61,6 +61,8 @@ static tj_value *read_at(tj_builder *b, tj_value *image, tj_value *const *at,
 tj_value *tj_onnx_sample(tj_builder *b, tj_value *image, tj_value *const *at,
                          const tj_onnx_sampling *how)
 {
+    if (b->status || tj_rank(image) > 2 + MAX_SPATIAL)
+        return tj_reject(b, "more than %d axes of position are not supported", MAX_SPATIAL);
     if (how->taps == 1)
         return read_at(b, image, at, how);
     int count = tj_rank(image) - 2, corners = (int)pow(how->taps, count),
