@@ -12,6 +12,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +30,39 @@ Runner = Callable[[list[Any]], list[Any]]
 Verdict = tuple[str, str]  # one of VERDICTS, and the message
 VERDICTS = ("passed", "refused", "wrong", "unmatched")
 
-# Stored answers that a right program need not give. A miss is no pass, for either program.
+DRAWS = 4000
+
+
+def check_bernoulli(case: Any, run: Runner, inputs: list[Any]) -> None:
+    draws, chances = np.array([run(inputs)[0] for _ in range(DRAWS)]), inputs[0]
+    if len(case.model.graph.node) > 1:  # ONNX's own expansion gives 1 where a draw exceeds p
+        chances = 1 - chances
+    assert np.isin(draws, (0, 1)).all()
+    assert (abs(draws.mean(0) - chances) < 5 * np.sqrt(chances * (1 - chances) / DRAWS)).all()
+
+
+def check_dropout(case: Any, run: Runner, inputs: list[Any]) -> None:
+    y, x, ratio = run(inputs)[0], inputs[0], inputs[1]
+    np.testing.assert_allclose(y, (y != 0) * x / (1 - ratio), case.rtol, case.atol)
+
+
+def check_inverse_dft(case: Any, run: Runner, inputs: list[Any]) -> None:
+    exact = np.fft.ifft(inputs[0].astype("f8").view("c16"), axis=1)
+    check(case, run(inputs), [np.ascontiguousarray(exact).view("f8").astype("f4")])
+
+
+# Stored answers that a right program need not give, with the check that a result must pass instead.
 UNMATCHABLE = {
-    r"bernoulli.*|training_dropout(_default)?(_mask)?": "The answer is a random draw.",
-    r"dft_inverse(_opset19)?": "The answer has rounding errors of 2e-7 where the true value is 0.",
-    r"attention_4d_causal_fp16_expanded": "The bound is less than one step of float16.",
-    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "The answer counts "
-    "the overhang of `ceil_mode` as padding, unlike those of the other cases.",
+    r"bernoulli.*": (
+        check_bernoulli,
+        f"The answer is a draw of NumPy's global generator. The means of {DRAWS} draws are right.",
+    ),
+    r"training_dropout(_default)?(_mask)?": (check_dropout, "The answer is a random draw."),
+    r"dft_inverse(_opset19)?": (
+        check_inverse_dft,
+        "The answer is 1.9e-7 where the true value is 0, and the bound is 1e-7. The result is "
+        "within the bounds of the transform in float64.",
+    ),
 }
 
 
@@ -89,8 +116,12 @@ def judge(name: str, prepare: Callable[[onnx.ModelProto], Runner], refusal: type
         for inputs, answers in case.data_sets:
             check(case, run(arrays(inputs)), answers)
     except AssertionError as difference:
-        reasons = [why for pattern, why in UNMATCHABLE.items() if re.fullmatch(pattern, name)]
-        return ("unmatched", reasons[0]) if reasons else ("wrong", str(difference))
+        for pattern, (other_check, why) in UNMATCHABLE.items():
+            if re.fullmatch(pattern, name):
+                with suppress(AssertionError):
+                    other_check(case, run, arrays(inputs))
+                    return "unmatched", why
+        return "wrong", str(difference)
     except Exception as error:
         if not isinstance(error, refusal):
             raise
@@ -116,7 +147,8 @@ def table(verdicts: dict[str, tuple[Verdict, Verdict]]) -> str:
         f"`bench/conformance.py` writes this page. Of the {len(cases())} node tests of ONNX "
         f"{onnx.__version__}, it runs the\n{len(verdicts)} whose inputs and outputs are tensors of "
         "numbers, unchanged and with their own tolerances, on\nthe CPU. A case is unmatched if "
-        "the result differs from a stored answer that a right program need\nnot give.\n",
+        "the result differs from a stored answer that a right program need\nnot give, "
+        "and passes another check. That counts as no pass.\n",
         row("", "Share passed", "Passed", "Refused", "Wrong", "Unmatched"),
         row(*["---"] * 6),
     ]

@@ -226,3 +226,38 @@ def test_link_out_of_the_folder_is_refused(tmp_path):
 def test_external_data_needs_a_path(tmp_path):
     with pytest.raises(trijet.Error, match="give the model's path"):
         trijet.compile(save_with_external_data(tmp_path, normal(4)).read_bytes())
+
+
+def test_a_pool_whose_divisor_is_in_doubt_is_refused():
+    pool = "y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1"
+    signature = "(float[1, 1, N] x) => (float y)"
+    assert_agrees_with_onnxruntime(parse(signature, pool + ">(x)", 19), {"x": normal(1, 1, 5)})
+    dilated = parse(signature, pool + ", dilations = [2]>(x)", 19)
+    assert_agrees_with_onnxruntime(dilated, {"x": normal(1, 1, 5)})
+    with pytest.raises(trijet.Error, match="runtimes disagree"):
+        trijet.compile(dilated)(normal(1, 1, 6))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "node", "cause"),
+    [
+        ("float[1, 1, 3, 3] x, float[1, 2, 2, 2] g", "GridSample<mode = 1>(x, g)", "mode"),
+        ("float[1, 1, 2, 2, 2, 2] x, float[1, 64, 1, 1, 1, 1] g", "DeformConv(x, x, g)", "3 axes"),
+        ("float[1, 4, 1] x", "DFT<axis = [1]>(x)", "axis"),
+        ("float[2] x", "Constant<value_ints = [3]>() z, i = TopK(x, y)", "k is larger"),
+    ],
+)
+def test_an_early_error_is_the_one_reported(inputs, node, cause):
+    with pytest.raises(trijet.Error, match=cause):
+        trijet.compile(parse(f"({inputs}) => (float y)", f"y = {node}", 19))
+
+
+def test_halves_are_rounded_only_where_the_model_says():
+    """256 + 1/8 is 256 in f16. A product of halves runs in the kernel for f32."""
+    body = """s = Add(x, big) p = MatMul(s, w) kept = Sub(p, big)
+        f = Cast<to = 1>(s) h = Cast<to = 10>(f) lost = Sub(h, big)"""
+    signature = "(float16[8, 32] x) => (float16 kept, float16 lost)"
+    model = trijet.compile(parse(signature, body, big=np.float16(256), w=np.eye(32, dtype="f2")))
+    kept, lost = model(np.full((8, 32), 1 / 8, "f2"))
+    assert (kept == 1 / 8).all() and not lost.any()
+    assert "contraction" in [kernel["generator"] for kernel in model.explain()["kernels"]]

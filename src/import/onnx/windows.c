@@ -243,9 +243,22 @@ static tj_value *import_col2im(tj_builder *b, tj_onnx_node *n)
     return channels_first(b, x);
 }
 
+/* ONNX's reference counts the overhang of ceil_mode as padding, and onnxruntime does not. PyTorch,
+ * which exports such pools, sides with onnxruntime, but has none with dilations. */
 static tj_value *import_average_pool(tj_builder *b, tj_onnx_node *n)
 {
-    return pool(b, n, &tj_op_avg_pool, n->in[0], tj_onnx_int(n, "count_include_pad", 0));
+    bool counts_padding = tj_onnx_int(n, "count_include_pad", 0);
+    tj_value *x = n->in[0], *y = pool(b, n, &tj_op_avg_pool, x, counts_padding);
+    geometry g = tj_onnx_padded_geometry(b, n, x, NULL);
+    bool is_in_doubt = counts_padding && tj_onnx_int(n, "ceil_mode", 0);
+    for (int i = 0; i < g.count && is_in_doubt; i++) {
+        tj_expr padded = tj_plus(tj_dim(x, 2 + i), tj_plus(g.before.at[i], g.after.at[i]));
+        if (!tj_equals(g.dilations.at[i], 1))
+            tj_require(b, tj_minus(padded, coverage(&g, i, tj_dim(y, 2 + i))),
+                       "runtimes disagree on count_include_pad where ceil_mode makes a dilated "
+                       "window overhang; state the overhang in pads, or do not count padding");
+    }
+    return y;
 }
 
 static tj_value *import_lp_pool(tj_builder *b, tj_onnx_node *n)
