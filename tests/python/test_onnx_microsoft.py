@@ -1,5 +1,7 @@
 """The operators that onnxruntime's optimizer, quantizer and model builder write."""
 
+import math
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -12,6 +14,12 @@ import trijet
 
 def codes(*shape, top=256):
     return RNG.integers(0, top, shape).astype(np.uint8)
+
+
+def side_by_side(inputs, nodes, **constants):
+    outputs = ", ".join(f"float y{i}" for i in range(len(nodes)))
+    body = " ".join(f"y{i} = com.microsoft.{node}" for i, node in enumerate(nodes))
+    return parse(f"({inputs}) => ({outputs})", body, **constants)
 
 
 CONSTANTS = {
@@ -109,3 +117,81 @@ def test_what_the_quantizer_writes(form, tmp_path):
     feed = {"x": normal(3, 3, 8, 8)}
     expected = onnxruntime.InferenceSession(path).run(None, feed)
     np.testing.assert_allclose(trijet.compile(path).run(feed), expected, atol=1.01 / 255)
+
+
+def test_products_with_a_fused_activation():
+    nodes = [
+        'FusedConv<activation = "Relu", pads = [1, 1, 1, 1]>(x, w, v)',
+        'FusedConv<activation = "Clip", activation_params = [-0.5, 1.0]>(x, w)',
+        'FusedConv<activation = "HardSigmoid", activation_params = [0.3, 0.4]>(x, w, v)',
+        'FusedConv<activation = "LeakyRelu", activation_params = [0.2], pads = [1, 1, 1, 1]>'
+        "(x, w, v, x)",
+        'FusedGemm<activation = "Tanh", transB = 1, alpha = 0.5>(m, d, v)',
+        'FusedGemm<activation = "LeakyRelu", activation_alpha = 0.3>(m, d)',
+        'FusedGemm<activation = "HardSigmoid", activation_alpha = 0.3, activation_beta = 0.4>'
+        "(m, d)",
+        'FusedGemm<activation = "Selu", activation_alpha = 1.5, activation_gamma = 1.2>(m, d)',
+    ]
+    constants = {"w": normal(4, 4, 3, 3) / 4, "v": normal(4), "d": normal(4, 4)}
+    model = side_by_side("float[1, 4, 5, 5] x, float[3, 4] m", nodes, **constants)
+    assert_agrees_with_onnxruntime(model, {"x": normal(1, 4, 5, 5), "m": normal(3, 4)})
+
+
+def test_the_biases_of_diffusion_models():
+    """Against their formulas: onnxruntime has these for GPUs."""
+    x, v = normal(2, 5, 32), CONSTANTS["v"]
+    model = side_by_side("float[2, 5, 32] x", ["BiasAdd(x, v, x)", "BiasSplitGelu(x, v)"], v=v)
+    added, gated = trijet.compile(model)(x)
+    left, right = np.split(x + v, 2, -1)
+    gate = right * (1 + np.vectorize(math.erf)(right / math.sqrt(2))) / 2
+    np.testing.assert_allclose(added, x + v + x, rtol=1e-6)
+    np.testing.assert_allclose(gated, left * gate, rtol=1e-4, atol=1e-5)
+
+
+def test_quantized_attention_and_tables():
+    blocks = "GatherBlockQuantized<block_size = 16"
+    nodes = [
+        "QAttention<num_heads = 2>(x, q3, v3, scale, scale, ends, zero, zero)",
+        "QAttention<num_heads = 2, unidirectional = 1>"
+        '(x, q3, v3, scale, each, "", zero, zero, past)',
+        f"{blocks}, bits = 4>(q, rows, by4)",
+        f"{blocks}, bits = 4>(q, rows, by4, zeros4)",
+        f"{blocks}, bits = 8>(q, rows, by2, zeros4)",
+        f"{blocks}>(signed, rows, by2)",
+        f"{blocks}>(signed, rows, by2, signed_zeros)",
+    ]
+    int4 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
+    constants = CONSTANTS | {"q3": codes(32, 96), "each": normal(96) ** 2 / 100}
+    constants |= {"by4": normal(32, 4), "by2": normal(32, 2), "zeros4": codes(32, 2)}
+    constants |= {"signed": codes(32, 32).astype(int4), "signed_zeros": codes(32, 2).astype(int4)}
+    inputs = "uint8[2, 5, 32] x, float[2, 2, 2, 3, 16] past, int64[2, 2] rows"
+    model = side_by_side(inputs, nodes, **constants)
+    model.graph.node[1].output.append("present")
+    feeds = {"x": codes(2, 5, 32), "past": normal(2, 2, 2, 3, 16)}
+    assert_agrees_with_onnxruntime(model, feeds | {"rows": np.array([[3, -1], [0, 31]])})
+
+
+def test_quantized_choice():
+    body = "y = com.microsoft.QLinearWhere(c, x, scale, zero, q, half, one, wide, zero)"
+    constants = CONSTANTS | {"half": np.float32(0.004), "wide": np.float32(0.013)}
+    model = parse("(bool[32] c, uint8[32, 1] x) => (uint8 y)", body, one=np.uint8(1), **constants)
+    assert_agrees_with_onnxruntime(model, {"c": normal(32) > 0, "x": codes(32, 1)})
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_quantized_lstm(per_channel, tmp_path):
+    """Only onnxruntime rounds the activations too, so trijet must be the nearer to the floats."""
+    body = 'y = LSTM<hidden_size = 8, direction = "bidirectional">(x, w, r, v)'
+    weights = {"w": normal(2, 32, 6) / 3, "r": normal(2, 32, 8) / 3, "v": normal(2, 64) / 3}
+    model, path = parse("(float[5, 2, 6] x) => (float y)", body, **weights), tmp_path / "q.onnx"
+    del model.opset_import[1:]
+    feed = {"x": normal(5, 2, 6)}
+    [exact] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    quantization.quantize_dynamic(model, path, per_channel=per_channel, reduce_range=True)
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["DynamicQuantizeLSTM"]
+    [theirs], [ours] = (
+        onnxruntime.InferenceSession(path).run(None, feed),
+        trijet.compile(path).run(feed),
+    )
+    np.testing.assert_allclose(ours, theirs, atol=2 / 255)
+    assert np.linalg.norm(ours - exact) < 1.1 * np.linalg.norm(theirs - exact)
