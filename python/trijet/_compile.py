@@ -34,6 +34,7 @@ def compile(
     tuning: Path | None = None,
     weights: Path | None = None,
     constants: Mapping[str, Any] | None = None,
+    untie: str | Sequence[str] = (),
 ) -> Model:
     """Compile a path, ONNX bytes, a ModelProto, a Keras model, or a torch module with `example`.
 
@@ -52,6 +53,7 @@ def compile(
     compiler.set_paths(tuning=tuning, weights=weights)
     compiler.set_shapes({} if shapes is None else shapes)
     compiler.set_constants(constants or {})
+    compiler.untie(untie)
     compiler.set_samples(samples)
 
     compiler.set_config(config)
@@ -129,6 +131,10 @@ class Compiler:
             kind = "reals" if array.dtype.kind == "f" else "integers"
             sizes = struct.pack(f"{array.ndim}q", *array.shape)
             self.core.set(kind, _encoded(name), sizes, array.tobytes())
+
+    def untie(self, sizes: str | Sequence[str]) -> None:
+        for size in [sizes] if isinstance(sizes, str) else sizes:
+            self.set_options(untie=size)
 
     def set_config(self, config: Path | Mapping[str, Any] | None) -> None:
         if isinstance(config, Mapping):

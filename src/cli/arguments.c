@@ -6,10 +6,11 @@
 #include "cli/cli.h"
 
 #define REGISTRY " plugin set "
-#define BUILD                                                                                  \
-    REGISTRY                                                                                   \
-    "target shape constant threads tune tune-seconds tuning weights cpu gpu precision config " \
-    "samples "                                                                                 \
+#define BUILD                                                                                 \
+    REGISTRY                                                                                  \
+    "target shape constant untie threads tune tune-seconds tuning weights cpu gpu precision " \
+    "config "                                                                                 \
+    "samples "                                                                                \
     "tolerance name "
 
 const cli_command cli_commands[] = {
@@ -32,7 +33,7 @@ const cli_command cli_commands[] = {
     {"config", NULL, "Write an hls4ml configuration for a model.", " plugin shape constant ",
      "model", cli_config, cli_config_options},
     {"convert", NULL, "Write the project that an hls4ml configuration describes.",
-     REGISTRY "target shape constant threads cpu samples tolerance name output ", "config",
+     REGISTRY "target shape constant untie threads cpu samples tolerance name output ", "config",
      cli_convert, cli_convert_options},
     {"build", NULL, "Run the vendor's tool on a project.", " ", "project", cli_build,
      cli_build_options},
@@ -53,6 +54,7 @@ static const cli_option_spec options[] = {
     {"target", "TARGET", "cpu (the default), cuda, cuda-sim or hls"},
     {"shape", "NAME=1,3,224,224", "pin the sizes of an input"},
     {"constant", "NAME=1,2", "make a constant of an input"},
+    {"untie", "SIZE", "let the axes that share this name differ in size"},
     {"threads", "N", "threads in one run (default: the CPUs that trijet may use)"},
     {"cpu", "SET", "native (the default), avx2[-vnni], avx512[-vnni|-bf16], neon or generic"},
     {"gpu", "ARCH", "native (the default), sm_90a, sm_80, or a later one such as sm_89"},

@@ -9,7 +9,7 @@ static bool is_compiler_option(const char *option)
 {
     static const char *const names[] = {
         "target",       "cpu",    "gpu",     "threads", "name",    "precision", "tune",
-        "tune-seconds", "tuning", "weights", "config",  "samples", "tolerance"};
+        "tune-seconds", "tuning", "weights", "config",  "samples", "tolerance", "untie"};
     for (int i = 0; i < TJ_COUNT(names); i++)
         if (!strcmp(names[i], option))
             return true;

@@ -128,6 +128,12 @@ static tj_status set_tuning(trijet_compiler *c, const char *value)
     return put(c, TJ_TEXT("tuning", value));
 }
 
+static tj_status set_untie(trijet_compiler *c, const char *size)
+{
+    tj_add_unique(&c->arena, &c->untied, tj_format(&c->arena, "%s", size));
+    return TJ_OK;
+}
+
 static tj_status set_weights(trijet_compiler *c, const char *path)
 {
     c->weights = tj_format(&c->arena, "%s", path);
@@ -195,6 +201,7 @@ static const struct {
     {"tuning", set_tuning},   {"weights", set_weights},
     {"config", set_config},   {"config-text", set_config_text},
     {"samples", set_samples}, {"tolerance", set_tolerance},
+    {"untie", set_untie},
 };
 
 static tj_status start(tj_arena *scratch, void *compiler)

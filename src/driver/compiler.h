@@ -16,6 +16,7 @@ struct trijet_compiler {
     tj_attrs settings; /* for the module */
     TJ_VEC(tj_pinned_shape) shapes;
     TJ_VEC(tj_pinned_value) constants;
+    tj_strings untied;
     const json_t *config;     /* checked; the defaults if none was given */
     tj_named_tensors samples; /* as they were given */
     const char *weights;      /* the file of those of a Keras model, or null */

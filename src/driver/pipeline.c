@@ -169,7 +169,7 @@ static tj_onnx_source onnx_source(const trijet_compiler *c, tj_arena *arena,
 {
     return (tj_onnx_source){source->bytes.data, source->bytes.size, data_folder(arena, source),
                             c->shapes.at,       c->shapes.count,    c->constants.at,
-                            c->constants.count};
+                            c->constants.count, c->untied};
 }
 
 tj_status tj_describe_source(const trijet_compiler *compiler, tj_arena *arena,
@@ -200,6 +200,8 @@ tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_s
         tj_put_attr(arena, &module->settings, compiler->settings.at[i]);
     if (compiler->constants.count && (is_text(source) || is_keras(source)))
         return tj_fail(arena, "constants can be given for the inputs of ONNX models only");
+    if (compiler->untied.count && (is_text(source) || is_keras(source)))
+        return tj_fail(arena, "sizes can be untied in ONNX models only");
     tj_onnx_source onnx = onnx_source(compiler, arena, source);
     tj_keras_source keras = {source->bytes, {0}, compiler->shapes.at, compiler->shapes.count};
     TJ_TRY(read_weights(compiler, arena, source, &keras.weights));
@@ -248,6 +250,8 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
         for (int axis = 0; axis < c->shapes.at[i].rank; axis++)
             tj_print(&text, " %lld", (long long)c->shapes.at[i].dims[axis]);
     }
+    for (int i = 0; i < c->untied.count; i++)
+        tj_print(&text, "\nuntie %s", tj_quoted(arena, c->untied.at[i]));
     for (int i = 0; i < c->constants.count; i++)
         print_array(&text, "constant", c->constants.at[i].input, &c->constants.at[i].value);
     for (int i = 0; i < c->samples.count; i++)

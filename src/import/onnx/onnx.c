@@ -9,6 +9,7 @@ typedef struct {
     TJ_VEC(const TjOnnx__Port *) ports; /* those without an initializer */
     tj_table pins;                      /* by input */
     tj_table symbols;                   /* by name: the size, once it is known */
+    tj_table untied;                    /* by name */
 } inputs;
 
 static tj_status check_opset(tj_arena *arena, int64_t version)
@@ -47,10 +48,11 @@ static bool is_fixed(const TjOnnx__Dimension *dim)
 }
 
 /* Converters write these words for sizes that have nothing to do with each other. */
-static bool is_named(const TjOnnx__Dimension *dim)
+static bool is_named(const inputs *all, const TjOnnx__Dimension *dim)
 {
     const char *name = dim->param;
-    return *name && strcmp(name, "?") != 0 && strcmp(name, "None") != 0 && strcmp(name, "-1") != 0;
+    return *name && strcmp(name, "?") != 0 && strcmp(name, "None") != 0 && strcmp(name, "-1") != 0
+           && !tj_onnx_find(&all->untied, name);
 }
 
 static tj_status pin_axis(inputs *all, const TjOnnx__Dimension *dim, int64_t size)
@@ -61,7 +63,7 @@ static tj_status pin_axis(inputs *all, const TjOnnx__Dimension *dim, int64_t siz
     if (dim && is_fixed(dim) && dim->value != size)
         return tj_fail(b->arena, "the model fixes its size at %lld, not %lld",
                        (long long)dim->value, (long long)size);
-    if (!dim || !is_named(dim))
+    if (!dim || !is_named(all, dim))
         return TJ_OK;
     void **slot = tj_onnx_slot(all->scope->model, &all->symbols, dim->param);
     if (*slot && !tj_equals(*slot, size))
@@ -98,7 +100,7 @@ static void name_symbols(inputs *all, const TjOnnx__Shape *shape)
 {
     for (size_t i = 0; shape && i < shape->n_dims; i++) {
         const TjOnnx__Dimension *dim = shape->dims[i];
-        if (!is_fixed(dim) && is_named(dim) && !tj_onnx_find(&all->symbols, dim->param))
+        if (!is_fixed(dim) && is_named(all, dim) && !tj_onnx_find(&all->symbols, dim->param))
             *tj_onnx_slot(all->scope->model, &all->symbols, dim->param) =
                 (void *)tj_symbol(all->scope->b->exprs, dim->param);
     }
@@ -110,7 +112,7 @@ static tj_expr size_of(inputs *all, const TjOnnx__Port *port, int axis)
     const TjOnnx__Dimension *dim = declared_shape(port)->dims[axis];
     if (is_fixed(dim))
         return tj_number(b->exprs, dim->value);
-    if (is_named(dim))
+    if (is_named(all, dim))
         return tj_onnx_find(&all->symbols, dim->param);
     const char *name = tj_format(b->arena, "%s_%d", port->name, axis);
     while (tj_onnx_find(&all->symbols, name))
@@ -170,6 +172,20 @@ static tj_status add_constant(tj_onnx_scope *scope, const tj_pinned_value *given
     return b->status;
 }
 
+static tj_status untie(inputs *all, const TjOnnx__Graph *graph, const char *name)
+{
+    tj_onnx_model *model = all->scope->model;
+    for (size_t i = 0; i < graph->n_inputs; i++) {
+        const TjOnnx__Shape *shape = declared_shape(graph->inputs[i]);
+        for (size_t axis = 0; shape && axis < shape->n_dims; axis++)
+            if (!strcmp(shape->dims[axis]->param, name))
+                *tj_onnx_slot(model, &all->untied, name) = all;
+    }
+    return tj_onnx_find(&all->untied, name)
+               ? TJ_OK
+               : tj_fail(model->arena, "no input has a size \"%s\" to untie", name);
+}
+
 static tj_status add_inputs(tj_onnx_scope *scope, const TjOnnx__Graph *graph)
 {
     const tj_onnx_source *source = scope->model->source;
@@ -177,6 +193,8 @@ static tj_status add_inputs(tj_onnx_scope *scope, const TjOnnx__Graph *graph)
     for (size_t i = 0; i < graph->n_inputs; i++)
         if (!tj_onnx_is_defined(scope, graph->inputs[i]->name))
             TJ_PUSH(&scope->model->scratch, all.ports, graph->inputs[i]);
+    for (int i = 0; i < source->untied.count; i++)
+        TJ_TRY(untie(&all, graph, source->untied.at[i]));
     for (int i = 0; i < source->shape_count; i++)
         TJ_TRY_IN(apply_pin(&all, &source->shapes[i]), "the shape given for \"%s\"",
                   source->shapes[i].input);

@@ -26,6 +26,7 @@ typedef struct {
     int shape_count;
     const tj_pinned_value *constants;
     int constant_count;
+    tj_strings untied;         /* names of sizes that need not be equal wherever they stand */
     tj_onnx_needs needs;       /* out */
     tj_strings external_files; /* out: those that were read, relative to `folder` */
 } tj_onnx_source;
