@@ -78,13 +78,16 @@ static trijet_dtype type_given(const py_model *self, int i, PyObject *array)
                                  : self->ports[i].dtype;
 }
 
-/* Returns a new reference. */
+static bool is_ready(const py_model *self, int i, PyObject *given)
+{
+    return PyArray_CheckExact(given) && PyArray_ISCARRAY_RO((PyArrayObject *)given)
+           && ((PyObject *)PyArray_DESCR((PyArrayObject *)given) == self->dtypes[i]
+               || type_given(self, i, given) != self->ports[i].dtype);
+}
+
+/* Returns a new NumPy array. */
 static PyObject *as_input(const py_model *self, int i, PyObject *given)
 {
-    if (PyArray_CheckExact(given) && PyArray_ISCARRAY_RO((PyArrayObject *)given)
-        && ((PyObject *)PyArray_DESCR((PyArrayObject *)given) == self->dtypes[i]
-            || type_given(self, i, given) != self->ports[i].dtype))
-        return Py_NewRef(given);
     PyObject *arrays = PyImport_ImportModule("trijet._arrays");
     PyObject *array = arrays
                           ? PyObject_CallMethod(arrays, "as_input", "OOOi", given, self->dtypes[i],
@@ -198,21 +201,40 @@ static PyObject *refuse_names(const py_model *self, PyObject *feeds)
     return PyErr_Format(py_error, "two keys name one input");
 }
 
+/* False if the input cannot be read where it lies. */
+static bool view_input(const py_model *self, int i, frame *f)
+{
+    PyObject *given = f->objects[i];
+    if (!PyArray_Check(given))
+        return py_view_tensor(given, self->ports[i].dtype, &f->arrays[i]);
+    trijet_dtype dtype = type_given(self, i, given);
+    describe((PyArrayObject *)given, dtype, &f->arrays[i]);
+    return is_ready(self, i, given);
+}
+
 static bool gather_inputs(const py_model *self, PyObject *given, bool by_name, frame *f)
 {
-    for (int i = 0; i < self->input_count; i++, f->held++) {
+    bool has_converted = false;
+    for (int i = 0; i < self->input_count; i++) {
         PyObject *value =
             by_name ? PyDict_GetItemWithError(given, self->names[i]) : PyTuple_GetItem(given, i);
         if (!value)
             return !PyErr_Occurred() && refuse_names(self, given);
-        if (!(f->objects[i] = as_input(self, i, value)))
+        f->objects[f->held++] = Py_NewRef(value);
+        if (view_input(self, i, f))
+            continue;
+        PyObject *array = as_input(self, i, value);
+        if (!array)
             return false;
+        f->objects[i] = array;
+        Py_DECREF(value);
+        has_converted = true;
     }
-    /* Converting one input may run code that changes another, so none was measured before. */
     for (int i = 0; i < self->input_count; i++) {
-        trijet_dtype dtype = type_given(self, i, f->objects[i]);
-        f->has_doubles |= dtype == TRIJET_F64 && dtype != self->ports[i].dtype;
-        describe((PyArrayObject *)f->objects[i], dtype, &f->arrays[i]);
+        /* Converting one input may run code that changes another. */
+        if (has_converted && !view_input(self, i, f) && !PyArray_Check(f->objects[i]))
+            return PyErr_Format(py_error, "input \"%U\" changed during the call", self->names[i]);
+        f->has_doubles |= f->arrays[i].dtype == TRIJET_F64 && self->ports[i].dtype != TRIJET_F64;
     }
     return true;
 }

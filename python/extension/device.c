@@ -1,4 +1,4 @@
-/* Arrays on a GPU. Python describes each as (address, dtype, shape), with the dtype by its name. */
+/* DLPack, and arrays on a GPU, which Python describes as (address, name of dtype, shape). */
 #include "extension.h"
 
 #include "driver/device.h"
@@ -15,7 +15,14 @@ typedef struct managed_tensor {
     void (*deleter)(struct managed_tensor *self);
 } managed_tensor;
 
-enum { DL_CUDA = 2 };
+/* DLPackExchangeAPI, of major version 1. `view` fills in a tensor up to its `offset`. */
+typedef struct {
+    uint32_t major, minor;
+    void *older, *allocate, *export, *import;
+    int (*view)(void *object, managed_tensor *tensor);
+} exchange;
+
+enum { DL_CPU = 1, DL_CUDA };
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_BOOL = 6 };
 static const char capsule_name[] = "dltensor";
 
@@ -147,27 +154,57 @@ static bool is_row_major(const managed_tensor *tensor)
     return is_dense || is_empty;
 }
 
+/* Returns why no model can read the tensor where it lies, or null. */
+static const char *read_tensor(const managed_tensor *tensor, trijet_array *array)
+{
+    array->rank = tensor->rank;
+    array->data = (char *)tensor->data + tensor->offset;
+    array->dtype = 0;
+    while (array->dtype <= TRIJET_BOOL
+           && (dlpack_types[array->dtype][0] != tensor->code
+               || dlpack_types[array->dtype][1] != tensor->bits))
+        array->dtype++;
+    if (array->dtype > TRIJET_BOOL || tensor->lanes != 1)
+        return "no model takes its type";
+    if (array->rank > TRIJET_MAX_RANK)
+        return "it has too many axes";
+    for (int axis = 0; axis < array->rank; axis++)
+        array->dims[axis] = tensor->shape[axis];
+    return is_row_major(tensor) ? NULL : "it is not contiguous in row-major order";
+}
+
 PyObject *py_from_dlpack(PyObject *module, PyObject *capsule)
 {
     (void)module;
     const managed_tensor *tensor = PyCapsule_GetPointer(capsule, capsule_name);
     if (!tensor)
         return NULL;
-    trijet_array array = {.rank = tensor->rank, .data = (char *)tensor->data + tensor->offset};
-    while (array.dtype < TRIJET_DTYPE_COUNT
-           && (dlpack_types[array.dtype][0] != tensor->code
-               || dlpack_types[array.dtype][1] != tensor->bits))
-        array.dtype++;
-    const char *trouble = array.dtype == TRIJET_DTYPE_COUNT || tensor->lanes != 1
-                              ? "no model takes its type"
-                          : array.rank > TRIJET_MAX_RANK ? "it has too many axes"
-                          : !is_row_major(tensor)        ? "it is not contiguous in row-major order"
-                                                         : NULL;
-    if (trouble)
-        return PyErr_Format(PyExc_BufferError, "%s", trouble);
-    for (int axis = 0; axis < array.rank; axis++)
-        array.dims[axis] = tensor->shape[axis];
-    return description_of(&array);
+    trijet_array array;
+    const char *trouble = read_tensor(tensor, &array);
+    return trouble ? PyErr_Format(PyExc_BufferError, "%s", trouble) : description_of(&array);
+}
+
+static const exchange *exchange_of(PyObject *object)
+{
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("__dlpack_c_exchange_api__")))
+        return NULL;
+    PyObject *capsule = PyObject_GetAttr((PyObject *)Py_TYPE(object), name);
+    const exchange *table = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule); /* the table lasts as long as the process */
+    return table && table->major == 1 && table->view ? table : NULL;
+}
+
+bool py_view_tensor(PyObject *object, trijet_dtype dtype, trijet_array *array)
+{
+    const exchange *table = exchange_of(object);
+    managed_tensor tensor;
+    if (!table || table->view(object, &tensor) != 0) {
+        PyErr_Clear();
+        return false;
+    }
+    return tensor.device_type == DL_CPU && !read_tensor(&tensor, array) && array->dtype == dtype
+           && (uintptr_t)array->data % (tensor.bits / 8) == 0;
 }
 
 typedef struct {

@@ -74,6 +74,9 @@ PyObject *py_device_outputs(PyObject *object, PyObject *inputs);
 PyObject *py_run_device(PyObject *object, PyObject *arguments);
 PyObject *py_allocate(PyObject *self, PyObject *description);
 PyObject *py_from_dlpack(PyObject *module, PyObject *capsule);
+/* Whether DLPack's C interface shows a dense, aligned array of this type on the CPU. Never raises.
+ */
+bool py_view_tensor(PyObject *object, trijet_dtype dtype, trijet_array *array);
 PyObject *py_to_dlpack(PyObject *module, PyObject *arguments);
 
 /* call.c */

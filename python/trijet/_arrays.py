@@ -13,7 +13,7 @@ def _as_array(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if isinstance(given, np.ndarray | np.generic):
         return np.asarray(given)
     if hasattr(given, "__dlpack__"):
-        return np.from_dlpack(given)
+        return np.from_dlpack(given.detach() if hasattr(given, "requires_grad") else given)
     array = np.asarray(given)
     # Python's own numbers have no width, so they take the input's.
     fits = array.dtype.kind in ("iuf" if dtype.kind in "fV" else "iu")
