@@ -11,13 +11,13 @@ from typing import Any
 from trijet import _core
 from trijet._core import Error
 from trijet._model import Model, Path, encoded_path
-from trijet._sources import stored
+from trijet._sources import Shapes, is_torch, stored
 
 
 def compile(
     source: Any,
     target: str = "cpu",
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     threads: int | None = None,
     precision: str | None = None,
     tune: bool = False,
@@ -38,9 +38,9 @@ def compile(
 ) -> Model:
     """Compile a path, ONNX bytes, a ModelProto, a Keras model, or a torch module with `example`.
 
-    `shapes` pins the sizes of inputs by name, and `constants` their values. `config` is a path or
-    a dict, and `samples` a path, an array, or a list or dict of arrays. The other options are those
-    of the command line.
+    `shapes` pins the sizes of inputs by name, and `constants` their values. For a torch module, a
+    string in `shapes` leaves a size open. `config` is a path or a dict, and `samples` a path, an
+    array, or a list or dict of arrays. The other options are those of the command line.
     """
     if target == "cuda":
         from trijet._nvidia import preload
@@ -51,13 +51,13 @@ def compile(
     compiler.set_options(tune=int(bool(tune)), tune_seconds=tune_seconds, tolerance=tolerance)
     compiler.set_options(gpu=gpu)
     compiler.set_paths(tuning=tuning, weights=weights)
-    compiler.set_shapes({} if shapes is None else shapes)
+    compiler.set_shapes({} if shapes is None or is_torch(source) else shapes)
     compiler.set_constants(constants or {})
     compiler.untie(untie)
     compiler.set_samples(samples)
 
     compiler.set_config(config)
-    with stored(source, example) as (contents, is_path), compiler.working():
+    with stored(source, example, shapes) as (contents, is_path), compiler.working():
         return compiler.core.compile(Model, contents, is_path)
 
 
@@ -114,7 +114,7 @@ class Compiler:
             if path is not None:
                 self.core.set("option", name.encode(), encoded_path(path))
 
-    def set_shapes(self, shapes: Mapping[str, Sequence[int]]) -> None:
+    def set_shapes(self, shapes: Shapes) -> None:
         try:
             packed = {name: struct.pack(f"{len(v)}q", *v) for name, v in shapes.items()}
         except (AttributeError, TypeError, struct.error):

@@ -1,16 +1,23 @@
 """From Python's ways of holding a model to a file or to bytes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from trijet._core import Error
 from trijet._model import encoded_path
 
+Shapes = Mapping[str, Sequence[int | str]]
+
 
 def comes_from(source: object, *packages: str) -> bool:
     return any(kind.__module__.partition(".")[0] in packages for kind in type(source).__mro__)
+
+
+def is_torch(source: object) -> bool:
+    """A Keras model may be a torch module too."""
+    return comes_from(source, "torch") and not comes_from(source, "keras", "tf_keras")
 
 
 def _in_memory(source: Any) -> bytes:
@@ -27,17 +34,18 @@ def _in_memory(source: Any) -> bytes:
 
 
 @contextmanager
-def stored(source: Any, example: Any = None) -> Iterator[tuple[bytes, bool]]:
-    """A path and True, or the model itself and False."""
-    is_keras = comes_from(source, "keras", "tf_keras")  # which may be a torch module too
-    if not is_keras and comes_from(source, "torch"):
+def stored(
+    source: Any, example: Any = None, shapes: Shapes | None = None
+) -> Iterator[tuple[bytes, bool]]:
+    """A path and True, or the model itself and False. `shapes` is for a torch module."""
+    if is_torch(source):
         from trijet._torch import exported
 
-        with exported(source, example) as path:
+        with exported(source, example, shapes or {}) as path:
             yield encoded_path(path), True
     elif example is not None:
         raise Error("example is for torch modules; pin the sizes of other models with shapes")
-    elif is_keras:
+    elif comes_from(source, "keras", "tf_keras"):
         from trijet._keras import saved
 
         with saved(source) as path:
