@@ -90,6 +90,7 @@ venv:
 test-tools: venv
 	@cmake/install-packages.sh $(TEST_PACKAGES)
 	$(PIP_INSTALL) $(TEST_PYTHON_PACKAGES)
+	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check --no-compile torch onnxscript
 	@test -d /usr/local/cuda || $(PIP_INSTALL) 'nvidia-cuda-nvrtc==13.*'
 
 lint-tools: test-tools

@@ -133,7 +133,19 @@ static PyType_Spec model_spec = {
     "trijet._core.Model", sizeof(py_model), 0,
     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
 
+static PyObject *digest(PyObject *module, PyObject *contents)
+{
+    (void)module;
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(contents, &buffer, PyBUF_SIMPLE) < 0)
+        return NULL;
+    uint64_t hash = tj_hash(buffer.buf, (size_t)buffer.len, 0);
+    PyBuffer_Release(&buffer);
+    return PyLong_FromUnsignedLongLong(hash);
+}
+
 static PyMethodDef functions[] = {{"project", py_project, METH_VARARGS},
+                                  {"digest", digest, METH_O},
                                   {"reuse_factors", py_reuse_factors, METH_VARARGS},
                                   {"from_dlpack", py_from_dlpack, METH_O},
                                   {"to_dlpack", py_to_dlpack, METH_VARARGS},

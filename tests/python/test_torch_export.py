@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import trijet
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(10, 4)
+
+    def forward(self, ids, mask):
+        states = self.table(ids) * mask[..., None]
+        if ids.shape[1] > 1:  # a shortcut, which changes nothing
+            states = states.cumsum(1)
+        if ids.shape[0] > 4 or ids.shape[0] == 1 or ids.shape[1] % 5 == 0:
+            states = -states
+        return {"states": states, "pooled": states.sum(1)}
+
+
+def test_sizes_stay_open_as_far_as_the_traced_path_holds():
+    module, ones = Encoder(), torch.ones(2, 3, dtype=torch.int64)
+    example = {"mask": ones, "ids": ones}
+    shapes = dict.fromkeys(example, ("batch", "length"))
+    model = trijet.compile(module, example=example, shapes=shapes)
+    assert [port[:2] for port in model.outputs] == [
+        ("states", ("batch", "length", 4)),
+        ("pooled", ("batch", 4)),
+    ]
+    for shape in (2, 1), (4, 7):
+        feeds = {"ids": torch.randint(10, shape), "mask": torch.randint(2, shape)}
+        for got, wanted in zip(model(**feeds), module(**feeds).values(), strict=True):
+            np.testing.assert_allclose(got, wanted.detach(), atol=1e-5)
+    for shape, size in ((5, 3), "batch"), ((1, 3), "batch"), ((2, 10), "length"):
+        with pytest.raises(trijet.Error, match=f"was traced only for [^:]*{size}"):
+            model(*[np.ones(shape, np.int64)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"x": ("n", 4)}, "the inputs are: input"),
+        ({"input": ("n", 5)}, r"has the shape \(3, 4\)"),
+        ({"input": (3, "width")}, "static shape of 4"),
+    ],
+)
+def test_wrong_shapes_are_named(shapes, message):
+    with pytest.raises(trijet.Error, match=message):
+        trijet.compile(nn.Linear(4, 2), example=torch.ones(3, 4), shapes=shapes)
+
+
+class Mistranslated(nn.Module):
+    def forward(self, x, index):
+        return (
+            functional.avg_pool2d(x, 2, divisor_override=3),
+            torch.expm1(x * 1e-8) * 1e8,
+            torch.log1p(x * 1e-8) * 1e8,
+            torch.logaddexp(x * 200, x.flip(0) * 200),
+            x.scatter_reduce(1, index, x, "mean"),
+            x.scatter_reduce(1, index, x, "mean", include_self=False),
+            (x.double() * 0.1 - x.double() / 10) * 1e9,
+        )
+
+
+@pytest.mark.parametrize("door", ["export", "torch.compile"])
+def test_operators_that_the_exporter_gets_wrong(door):
+    torch.manual_seed(0)
+    module, inputs = Mistranslated(), (torch.randn(2, 4, 4), torch.randint(3, (2, 3, 4)))
+    if door == "export":
+        fast = trijet.compile(module, example=inputs)
+    else:
+        fast = torch.compile(module, backend="trijet")
+    for got, wanted in zip(fast(*inputs), module(*inputs), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
+
+
+def test_tensors_as_inputs():
+    model = trijet.compile(module := nn.Linear(4, 2), example=(x := torch.randn(3, 4)))
+    wanted = module(x).detach()
+    unaligned = torch.frombuffer(bytearray(b"\0" + x.numpy().tobytes()), dtype=x.dtype, offset=1)
+    for given in (
+        x,
+        x.T.contiguous().T,
+        unaligned.view(3, 4),
+        nn.Parameter(x),
+        nn.Parameter(x.T.contiguous().T),
+    ):
+        np.testing.assert_allclose(model(given), wanted, atol=1e-6)
+    for given, message in (x.double(), "must be float32"), (x.to("meta"), "cannot be read"):
+        with pytest.raises(trijet.Error, match=message):
+            model(given)
