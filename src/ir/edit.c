@@ -1,4 +1,5 @@
 /* Rewiring and copying. Each edit costs what it touches. */
+#include "ir/attributes.h"
 #include "ir/links.h"
 
 static bool check_replacement(tj_builder *b, const tj_value *old, const tj_value *with)
@@ -155,8 +156,7 @@ void tj_clone(tj_builder *b, const tj_node *node, tj_value *const *in, tj_value 
     b->status = copier.status;
     for (int i = 0; i < node->output_count && !b->status; i++) {
         results[i]->origin = node->out[i].origin;
-        for (int k = 0; k < node->notes.count; k++)
-            tj_annotate(results[i]->node, node->notes.at[k]);
+        tj_copy_notes(results[i]->node, node);
     }
 }
 
@@ -201,7 +201,7 @@ tj_status tj_expand(tj_builder *b, tj_node *node)
     const tj_node *earlier = node->previous;
     tj_inline(b, meaning, node->in, results);
     for (tj_node *part = node->previous; node->body && part != earlier; part = part->previous)
-        for (int i = 0; i < node->notes.count && part->op != &tj_op_const; i++)
-            tj_annotate(part, node->notes.at[i]);
+        if (part->op != &tj_op_const)
+            tj_copy_notes(part, node);
     return tj_replace_all(b, node, results);
 }

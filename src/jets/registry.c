@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/attributes.h"
 #include "jets/jets.h"
 
 /* The operator that stands for a jet whose name is not its operator's. */
@@ -38,8 +39,7 @@ static tj_status inline_named_jet(tj_builder *b, tj_node *node)
     args.in = node->in;
     tj_value **results = TJ_NEW(b->arena, tj_value *, node->output_count);
     tj_apply_all(b, ((const named_jet *)node->op)->jet->op, args, results, node->output_count);
-    for (int i = 0; i < node->notes.count; i++)
-        tj_annotate(results[0]->node, node->notes.at[i]);
+    tj_copy_notes(results[0]->node, node);
     return tj_replace_all(b, node, results);
 }
 

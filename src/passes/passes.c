@@ -1,11 +1,12 @@
 #include "passes/passes.h"
 
+#include "ir/attributes.h"
+
 tj_value *tj_remake(tj_builder *b, const tj_node *node, tj_args args)
 {
     tj_value *result = tj_apply(b, node->op, args);
     result->node->layer = node->layer;
-    for (int i = 0; i < node->notes.count; i++)
-        tj_annotate(result->node, node->notes.at[i]);
+    tj_copy_notes(result->node, node);
     return result;
 }
 

@@ -1,4 +1,5 @@
 /* What is known outside a region becomes known inside it. */
+#include "ir/attributes.h"
 #include "passes/passes.h"
 
 /* The operands from here on reach the regions unchanged, as their last inputs. */
@@ -61,8 +62,8 @@ static tj_status transform(tj_builder *b, tj_node *node)
                  (tj_args){operands.at, operands.count, node->attrs, node->op->attr_count, regions},
                  results, node->output_count);
     bool remains = node->output_count && !b->status && tj_is(results[0], node->op);
-    for (int i = 0; remains && i < node->notes.count; i++)
-        tj_annotate(results[0]->node, node->notes.at[i]);
+    if (remains)
+        tj_copy_notes(results[0]->node, node);
     return tj_replace_all(b, node, results);
 }
 

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ir/attributes.h"
+
 /* Applies a flow alone, as no part of the model's history, and tells whether a pass applied. */
 static tj_status rewrite(tj_graph *graph, const char *flow, bool *applied)
 {
@@ -30,10 +32,8 @@ static tj_status take_apart(const tj_fission *fission, const tj_node *kernel, in
 
 static double default_cycles(const tj_fission *fission, const tj_node *part)
 {
-    double cycles = INFINITY;
-    for (const tj_generator *const *other = fission->others; *other; other++)
-        cycles = fmin(cycles, tj_default_config(*other, part).cycles);
-    return cycles;
+    tj_choices all = tj_choices_for(fission->others, part);
+    return all.count ? all.at->cycles : INFINITY;
 }
 
 /* A rewrite puts its rare case in the first branch of an if. */
@@ -47,6 +47,8 @@ void tj_fission_configs(const tj_generator *self, const tj_node *kernel, tj_conf
 {
     const tj_fission *fission = (const tj_fission *)self;
     tj_arena *arena = kernel->graph->module->arena;
+    if (tj_note(kernel, "split_by"))
+        return;
     for (int split = 0; fission->rewrites[split]; split++) {
         tj_graph *graph;
         if (take_apart(fission, kernel, split, &graph) || !graph)
@@ -68,14 +70,6 @@ void tj_fission_configs(const tj_generator *self, const tj_node *kernel, tj_conf
     }
 }
 
-bool tj_fission_supports(const tj_generator *self, const tj_node *kernel)
-{
-    tj_configs configs = {0};
-    if (!tj_note(kernel, "split_by"))
-        tj_fission_configs(self, kernel, &configs);
-    return configs.count;
-}
-
 tj_status tj_fission_apply(const tj_generator *self, tj_builder *b, tj_node *kernel,
                            const char *config)
 {
@@ -86,8 +80,7 @@ tj_status tj_fission_apply(const tj_generator *self, tj_builder *b, tj_node *ker
     tj_node *chosen = parts.at[tj_config_value(config, "part")];
     for (int i = 0; i < parts.count; i++) {
         tj_annotate(parts.at[i], TJ_TEXT("split_by", self->name));
-        for (int k = 0; k < kernel->notes.count; k++)
-            tj_annotate(parts.at[i], kernel->notes.at[k]);
+        tj_copy_notes(parts.at[i], kernel);
     }
     const char *inner_config = strchr(strchr(config, ' ') + 1, ' ') + 1;
     tj_builder inner = tj_builder_at(chosen);
@@ -96,4 +89,16 @@ tj_status tj_fission_apply(const tj_generator *self, tj_builder *b, tj_node *ker
     b->verbatim = true;
     tj_inline(b, graph, kernel->in, &result);
     return tj_replace(b, kernel, result);
+}
+
+tj_status tj_register_rewrites(tj_registry *registry, const tj_fission *fission,
+                               const tj_pass *passes, const char *target)
+{
+    for (int i = 0; fission->rewrites[i]; i++) {
+        const tj_flow flow = {fission->rewrites[i], "One way for fission to split a kernel.",
+                              TJ_NAMES(fission->rewrites[i])};
+        TJ_TRY(tj_register_pass(registry, &passes[i], target));
+        TJ_TRY(tj_register_flow(registry, &flow, target));
+    }
+    return TJ_OK;
 }

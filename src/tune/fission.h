@@ -18,14 +18,16 @@ typedef struct {
 
 /* A config is "split=N part=M" and then the inner one's: the Nth rewrite, and the Mth kernel that
  * results. Applying it leaves the other parts without a config, to be tuned in their turn. */
-#define TJ_FISSION(inner_name)                                                           \
-    {                                                                                    \
-        inner_name "_fission", tj_fission_supports, tj_fission_configs, tj_fission_apply \
+#define TJ_FISSION(inner_name)                                            \
+    {                                                                     \
+        inner_name "_fission", NULL, tj_fission_configs, tj_fission_apply \
     }
 
-bool tj_fission_supports(const tj_generator *self, const tj_node *kernel);
 void tj_fission_configs(const tj_generator *self, const tj_node *kernel, tj_configs *configs);
 tj_status tj_fission_apply(const tj_generator *self, tj_builder *b, tj_node *kernel,
                            const char *config);
+/* Registers a pass for each of its rewrites, and a flow of the same name that holds just that. */
+tj_status tj_register_rewrites(tj_registry *registry, const tj_fission *fission,
+                               const tj_pass *passes, const char *target);
 
 #endif

@@ -1,7 +1,6 @@
 #include "tune/generator.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,33 +14,45 @@ static int by_cost(const void *left, const void *right)
 tj_configs tj_ranked_configs(const tj_generator *generator, const tj_node *kernel)
 {
     tj_configs configs = {0};
-    if (generator->supports(generator, kernel))
+    if (!generator->supports || generator->supports(generator, kernel))
         generator->configs(generator, kernel, &configs);
     if (configs.count)
         qsort(configs.at, (size_t)configs.count, sizeof *configs.at, by_cost);
     return configs;
 }
 
-tj_config tj_default_config(const tj_generator *generator, const tj_node *kernel)
+void tj_add_choices(const tj_generator *const *generators, const tj_node *kernel,
+                    tj_choices *choices)
 {
-    tj_configs configs = tj_ranked_configs(generator, kernel);
-    return configs.count ? configs.at[0] : (tj_config){NULL, INFINITY};
+    for (; generators && *generators; generators++) {
+        tj_configs configs = tj_ranked_configs(*generators, kernel);
+        for (int i = 0; i < configs.count; i++)
+            TJ_PUSH(kernel->graph->module->arena, *choices,
+                    (tj_choice){*generators, configs.at[i].text, configs.at[i].cycles});
+    }
+}
+
+tj_choices tj_choices_for(const tj_generator *const *generators, const tj_node *kernel)
+{
+    tj_choices all = {0};
+    tj_add_choices(generators, kernel, &all);
+    int best = 0;
+    for (int i = 1; i < all.count; i++)
+        best = all.at[i].cycles < all.at[best].cycles ? i : best;
+    if (best) {
+        tj_choice first = all.at[0];
+        all.at[0] = all.at[best];
+        all.at[best] = first;
+    }
+    return all;
 }
 
 static tj_status apply_default(const tj_generator *const *generators, tj_builder *b,
                                tj_node *kernel)
 {
-    const tj_generator *best = NULL;
-    tj_config choice = {NULL, INFINITY};
-    for (; *generators; generators++) {
-        tj_config config = tj_default_config(*generators, kernel);
-        if (config.text && (!best || config.cycles < choice.cycles)) {
-            best = *generators;
-            choice = config;
-        }
-    }
-    return best ? best->apply(best, b, kernel, choice.text)
-                : tj_fail(b->arena, "no generator supports this kernel");
+    tj_choices all = tj_choices_for(generators, kernel);
+    return all.count ? all.at->generator->apply(all.at->generator, b, kernel, all.at->config)
+                     : tj_fail(b->arena, "no generator supports this kernel");
 }
 
 tj_status tj_apply_defaults(const tj_generator *const *generators, tj_graph *graph)

@@ -13,17 +13,29 @@ typedef TJ_VEC(tj_config) tj_configs;
 
 typedef struct tj_generator {
     const char *name;
+    /* May be null, if only listing the configs tells. */
     bool (*supports)(const struct tj_generator *self, const tj_node *kernel);
-    /* At least one for a kernel that it supports. The cheapest is its default. */
+    /* For a kernel that it supports. The cheapest is its default. */
     void (*configs)(const struct tj_generator *self, const tj_node *kernel, tj_configs *configs);
     tj_status (*apply)(const struct tj_generator *self, tj_builder *b, tj_node *kernel,
                        const char *config);
 } tj_generator;
 
+typedef struct {
+    const tj_generator *generator;
+    const char *config;
+    double cycles;
+} tj_choice;
+typedef TJ_VEC(tj_choice) tj_choices;
+
 /* A generator's configs, cheapest first; none if it does not support the kernel. */
 tj_configs tj_ranked_configs(const tj_generator *generator, const tj_node *kernel);
-tj_config tj_default_config(const tj_generator *generator, const tj_node *kernel);
-/* Gives each kernel that has no config the cheapest default among generators, which end in null. */
+/* Appends the ranked configs of each generator, in a list that ends in null. */
+void tj_add_choices(const tj_generator *const *generators, const tj_node *kernel,
+                    tj_choices *choices);
+/* The same choices, with the default first: the cheapest, and among equals the earliest. */
+tj_choices tj_choices_for(const tj_generator *const *generators, const tj_node *kernel);
+/* Gives each kernel that has no config its default. */
 tj_status tj_apply_defaults(const tj_generator *const *generators, tj_graph *graph);
 /* A graph's kernels, those in its regions too, in the order in which they are written. */
 tj_nodes tj_kernels_of(const tj_graph *graph);

@@ -7,11 +7,6 @@
 #include "tune/tuner.h"
 
 typedef struct {
-    const tj_generator *generator; /* null keeps the default */
-    const char *config;
-} tj_choice;
-
-typedef struct {
     double seconds;     /* of the default */
     double ratio;       /* of the variant's time to that: the median of the turns */
     double worse_ratio; /* their upper quartile */
@@ -35,7 +30,8 @@ typedef struct {
 
 /* Builds the default model. */
 tj_status tj_track_open(tj_track *track);
-/* Fails only if racing cannot go on; a candidate's failure is in the outcome. */
+/* Takes a choice for each site, where one with no generator keeps the default. Fails only if racing
+ * cannot go on; a candidate's failure is in the outcome. */
 tj_status tj_race(tj_track *track, const tj_choice *choices, double seconds);
 
 #endif

@@ -64,7 +64,7 @@ static void fission_leaves_a_plain_product_alone(void **state)
 {
     tj_nodes kernels =
         tj_kernels_of(grouped(*state, "%0 = input : f32[5,5]\n%1 = matmul %0, %0\noutput %1"));
-    assert_false(tj_cpu_challengers[0]->supports(tj_cpu_challengers[0], kernels.at[0]));
+    assert_int_equal(tj_ranked_configs(tj_cpu_challengers[0], kernels.at[0]).count, 0);
 }
 
 /* Its configs are the bodies of kernels. */

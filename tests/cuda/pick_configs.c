@@ -19,7 +19,7 @@ static tj_status pick_one(tj_builder *b, tj_node *kernel, int number)
     TJ_VEC(const tj_generator *) able = {0};
     for (int i = 0; i < TJ_COUNT(lists); i++)
         for (const tj_generator *const *g = lists[i]; *g; g++)
-            if ((*ONLY ? !strcmp((*g)->name, ONLY) : i == 0) && (*g)->supports(*g, kernel))
+            if ((*ONLY ? !strcmp((*g)->name, ONLY) : i == 0) && tj_ranked_configs(*g, kernel).count)
                 TJ_PUSH(b->arena, able, *g);
     if (!able.count)
         return TJ_OK;

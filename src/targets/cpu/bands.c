@@ -42,11 +42,6 @@ typedef struct {
     int64_t stride, top, span;
 } course;
 
-static int64_t first_entry(const tj_node *slide, const char *name, int64_t fallback)
-{
-    return tj_attr_dims(slide, name)->count ? tj_attr_dims(slide, name)->at[0]->number : fallback;
-}
-
 static course course_of(const tj_node *slide)
 {
     const tj_value *x = slide->in[0];
@@ -56,9 +51,11 @@ static course course_of(const tj_node *slide)
                     tj_dim(x, 1)->number,
                     tj_product(x->exprs, &across)->number,
                     tj_product(x->exprs, &in_line)->number,
-                    first_entry(slide, "strides", 1),
-                    first_entry(slide, "before", 0),
-                    (first_entry(slide, "window", 1) - 1) * first_entry(slide, "dilations", 1) + 1};
+                    tj_window_entry(slide, "strides", 0, 1),
+                    tj_window_entry(slide, "before", 0, 0),
+                    (tj_window_entry(slide, "window", 0, 1) - 1)
+                            * tj_window_entry(slide, "dilations", 0, 1)
+                        + 1};
 }
 
 /* Where in its source the data for one row of a kernel's result starts, or ends. */

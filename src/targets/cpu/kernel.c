@@ -143,10 +143,3 @@ tj_expr tj_slide_channel(const tj_node *anchor)
     tj_dims index = {0};
     return find_slide(anchor, &index) ? index.at[index.count - 1] : NULL;
 }
-
-tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback)
-{
-    const tj_dims *list = tj_attr_dims(slide, name);
-    axis += list->count - 2;
-    return axis >= 0 && list->count ? list->at[axis] : tj_number(slide->out->exprs, fallback);
-}

@@ -6,6 +6,7 @@
 #include "codegen/access.h"
 #include "codegen/contraction.h"
 #include "cpu/rt-call.h"
+#include "ir/attributes.h"
 #include "targets/cpu/machine.h"
 #include "trijet/ops.h"
 #include "tune/generator.h"
@@ -85,8 +86,6 @@ tj_status tj_kernel_add_panels(tj_kernel *kernel, tj_builder *scratch, tj_value 
 const tj_node *tj_slide_under(const tj_node *anchor);
 /* The image's channel, as an expression of the anchor's axes. */
 tj_expr tj_slide_channel(const tj_node *anchor);
-/* An entry of a slide's attribute, for the last two axes of position; `fallback` if it has none. */
-tj_expr tj_slide_attr(const tj_node *slide, const char *name, int axis, int64_t fallback);
 
 /* What fusion must know of each kind of anchor. */
 bool tj_cpu_is_contraction(const tj_node *node); /* narrow or not */

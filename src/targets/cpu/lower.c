@@ -58,8 +58,7 @@ static tj_status stage_reduction(tj_builder *b, tj_node *reduce)
     unsigned first = 1U << axis_to_share(reduce);
     tj_value *rows =
         tj_reduce(b, tj_fn_of(reduce), reduce->in[0], tj_attr_axes(reduce, "axes") & ~first);
-    for (int i = 0; i < reduce->notes.count; i++)
-        tj_annotate(rows->node, reduce->notes.at[i]);
+    tj_copy_notes(rows->node, reduce);
     tj_annotate(rows->node, TJ_INT("stored", 1));
     return tj_replace(b, reduce, tj_reduce(b, tj_fn_of(reduce), rows, first));
 }

@@ -1,6 +1,7 @@
 /* The operator for products of narrow factors, and --precision bf16. */
 #include "targets/cpu/narrow.h"
 
+#include "ir/attributes.h"
 #include "ir/view.h"
 #include "targets/cpu/kernel.h"
 
@@ -48,8 +49,8 @@ tj_value *tj_same_contraction(tj_builder *b, const tj_op *op, const tj_contracti
     bool is_swapped = p->x != p->node->in[0];
     tj_value *sums =
         TJ_APPLY(b, op, TJ_IN(is_swapped ? w : x, is_swapped ? x : w), p->node->attrs, 1);
-    for (int i = 0; i < p->node->notes.count && !b->status; i++)
-        tj_annotate(sums->node, p->node->notes.at[i]);
+    if (!b->status)
+        tj_copy_notes(sums->node, p->node);
     if (!b->status)
         sums->node->source = p->node->source;
     return sums;

@@ -58,7 +58,7 @@ static tj_value *three_stages(tj_builder *b, const tj_node *contract, tj_value *
             source = TJ_DIMS(tj_at(b, 0)), place = source;
     for (int axis = 1; axis <= 2; axis++) {
         tj_expr corner =
-            tj_minus(tj_scaled(tj_at(b, axis), 4), tj_slide_attr(slide, "before", axis - 1, 0));
+            tj_minus(tj_scaled(tj_at(b, axis), 4), tj_window_size(slide, "before", axis - 1, 0));
         tj_dims_push(&source, tj_plus(corner, tj_at(b, axis + 2)));
         tj_dims_push(&place, tj_over(tj_at(b, axis), four));
     }
@@ -136,13 +136,5 @@ const tj_generator *const tj_cpu_challengers[] = {&contraction_fission.generator
 
 tj_status tj_cpu_register_splits(tj_registry *registry)
 {
-    for (int i = 0; i < TJ_COUNT(rewrites); i++) {
-        TJ_TRY(tj_register_pass(registry, &rewrites[i], "cpu"));
-        TJ_TRY(
-            tj_register_flow(registry,
-                             &(tj_flow){rewrite_flows[i], "One way for fission to split a kernel.",
-                                        TJ_NAMES(rewrite_flows[i])},
-                             "cpu"));
-    }
-    return TJ_OK;
+    return tj_register_rewrites(registry, &contraction_fission, rewrites, "cpu");
 }

@@ -11,9 +11,9 @@ enum { MAX_SPAN = 48, MAX_STRIP = 16, MIN_CHANNELS = 4, STRIPS_IN_SEGMENT = 4 };
 
 static int64_t span_of(const tj_node *slide, int64_t strip)
 {
-    int64_t taps = tj_slide_attr(slide, "window", 1, 1)->number;
-    return (strip - 1) * tj_slide_attr(slide, "strides", 1, 1)->number
-           + (taps - 1) * tj_slide_attr(slide, "dilations", 1, 1)->number + 1;
+    int64_t taps = tj_window_entry(slide, "window", -1, 1);
+    return (strip - 1) * tj_window_entry(slide, "strides", -1, 1)
+           + (taps - 1) * tj_window_entry(slide, "dilations", -1, 1) + 1;
 }
 
 /* The last axes are [input in group, group, output in group]. A vector must hold whole groups, each
@@ -73,9 +73,9 @@ static void list_configs(const tj_generator *self, const tj_node *call, tj_confi
     tj_kernel k = tj_kernel_for(call);
     const tj_node *slide = tj_slide_under(k.anchor);
     tj_expr width = tj_dim(slide->out, tj_rank(slide->in[0]) - 2);
-    double taps = (double)tj_slide_attr(slide, "window", 1, 1)->number, count = tj_typical(width);
+    double taps = (double)tj_window_entry(slide, "window", -1, 1), count = tj_typical(width);
     double rows = tj_typical(tj_count(k.anchor->out)) / fmax(count, 1) / k.isa->lanes
-                  * (double)tj_slide_attr(slide, "window", 0, 1)->number;
+                  * (double)tj_window_entry(slide, "window", -2, 1);
     for (int strip = 1;
          strip == 1
          || (strip <= fmin(MAX_STRIP, width->high) && strip + taps + 2 <= k.isa->registers
@@ -119,8 +119,8 @@ static tj_status write_window(tj_kernel *k, const char *config)
     tj_expr zero = tj_number(k->exprs, 0), one = tj_number(k->exprs, 1), channels = tj_dim(x, -1);
     tj_expr height = is_flat ? one : tj_dim(slide->out, 1), width = tj_dim(slide->out, 2 - is_flat),
             in_height = is_flat ? one : tj_dim(x, 1);
-    tj_expr taps_y = tj_slide_attr(slide, "window", 0, 1),
-            taps_x = tj_slide_attr(slide, "window", 1, 1);
+    tj_expr taps_y = tj_window_size(slide, "window", -2, 1),
+            taps_x = tj_window_size(slide, "window", -1, 1);
 
     tj_emitter *e = tj_emitter_new(k);
     tj_expr image = tj_variable(e, "image", tj_dim(x, 0)), c = tj_lane_variable(e, "c", channels);
@@ -164,12 +164,12 @@ static tj_status write_window(tj_kernel *k, const char *config)
         tj_lanes_hole(k, "lanes", "c", channels),
         tj_size_hole("taps_y", taps_y),
         tj_size_hole("taps_x", taps_x),
-        tj_size_hole("stride_y", tj_slide_attr(slide, "strides", 0, 1)),
-        tj_size_hole("stride_x", tj_slide_attr(slide, "strides", 1, 1)),
-        tj_size_hole("dilation_y", tj_slide_attr(slide, "dilations", 0, 1)),
-        tj_size_hole("dilation_x", tj_slide_attr(slide, "dilations", 1, 1)),
-        tj_size_hole("top", tj_slide_attr(slide, "before", 0, 0)),
-        tj_size_hole("left", tj_slide_attr(slide, "before", 1, 0)),
+        tj_size_hole("stride_y", tj_window_size(slide, "strides", -2, 1)),
+        tj_size_hole("stride_x", tj_window_size(slide, "strides", -1, 1)),
+        tj_size_hole("dilation_y", tj_window_size(slide, "dilations", -2, 1)),
+        tj_size_hole("dilation_x", tj_window_size(slide, "dilations", -1, 1)),
+        tj_size_hole("top", tj_window_size(slide, "before", -2, 0)),
+        tj_size_hole("left", tj_window_size(slide, "before", -1, 0)),
         {"neutral", tj_c_literal(k->arena, x->type.elem, tj_neutral_cell(fn, x->type.elem))},
         {"combine", has_weights ? "sum[i] + input * weights[tap_x]"
                                 : tj_format(k->arena, "v_%s(sum[i], input)", tj_op_map[fn].name)},

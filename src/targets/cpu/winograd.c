@@ -14,9 +14,9 @@ bool tj_cpu_suits_winograd(const tj_node *contract)
         || tj_rank(contract->out) != 8 || tj_note(contract, "exact"))
         return false;
     for (int axis = 0; axis < 2; axis++)
-        if (!tj_equals(tj_slide_attr(slide, "window", axis, 1), 3)
-            || !tj_equals(tj_slide_attr(slide, "strides", axis, 1), 1)
-            || !tj_equals(tj_slide_attr(slide, "dilations", axis, 1), 1))
+        if (!tj_equals(tj_window_size(slide, "window", axis, 1), 3)
+            || !tj_equals(tj_window_size(slide, "strides", axis, 1), 1)
+            || !tj_equals(tj_window_size(slide, "dilations", axis, 1), 1))
             return false;
     const tj_value *w = contract->in[1];
     tj_expr inputs = tj_dim(slide->out, -1), outputs = tj_dim(w, -1), one = tj_number(w->exprs, 1),
@@ -175,8 +175,8 @@ static tj_status write_winograd(tj_kernel *k, const char *config)
         {"image", tj_code_for(out, patch.at[0])},
         {"y0", tj_code_for(out, tj_scaled(patch.at[1], size))},
         {"x0", tj_code_for(out, tj_scaled(patch.at[2], size))},
-        tj_size_hole("top", tj_slide_attr(slide, "before", 0, 0)),
-        tj_size_hole("left", tj_slide_attr(slide, "before", 1, 0)),
+        tj_size_hole("top", tj_window_size(slide, "before", -2, 0)),
+        tj_size_hole("left", tj_window_size(slide, "before", -1, 0)),
         tj_size_hole("in_height", tj_dim(x, 1)),
         tj_size_hole("in_width", tj_dim(x, 2)),
         tj_size_hole("height", tj_dim(y, 1)),

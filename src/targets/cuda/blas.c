@@ -123,9 +123,5 @@ const tj_generator *const tj_cuda_challengers[] = {&tj_cuda_cublaslt, &fission.g
 
 tj_status tj_cuda_register_splits(tj_registry *registry)
 {
-    TJ_TRY(tj_register_pass(registry, &rewrites[0], "cuda"));
-    return tj_register_flow(
-        registry,
-        &(tj_flow){rewrite_flows[0], "How fission splits a kernel around cuBLASLt.", rewrite_flows},
-        "cuda");
+    return tj_register_rewrites(registry, &fission, rewrites, "cuda");
 }

@@ -39,13 +39,6 @@ void tj_gpu_configs(const tj_generator *self, const tj_node *call, tj_configs *c
     ((const tj_gpu_generator *)self)->offer(&kernel, configs);
 }
 
-bool tj_gpu_supports(const tj_generator *self, const tj_node *call)
-{
-    tj_configs configs = {0};
-    tj_gpu_configs(self, call, &configs);
-    return configs.count;
-}
-
 void tj_offer(const tj_gpu_kernel *kernel, tj_configs *configs, tj_demand demand,
               const char *format, ...)
 {

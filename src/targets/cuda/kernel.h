@@ -56,11 +56,10 @@ typedef struct {
     void (*build)(tj_gpu_kernel *kernel, const char *config, tj_expr block);
 } tj_gpu_generator;
 
-#define TJ_GPU_GENERATOR(name)                                \
-    {                                                         \
-        name, tj_gpu_supports, tj_gpu_configs, tj_note_config \
+#define TJ_GPU_GENERATOR(name)                     \
+    {                                              \
+        name, NULL, tj_gpu_configs, tj_note_config \
     }
-bool tj_gpu_supports(const tj_generator *self, const tj_node *call);
 void tj_gpu_configs(const tj_generator *self, const tj_node *call, tj_configs *configs);
 
 extern const tj_gpu_generator tj_cuda_strided, tj_cuda_rows, tj_cuda_window, tj_cuda_scatter,

@@ -1,4 +1,5 @@
 /* The cuda target's passes: from operators to atoms, to kernels, to a config for each. */
+#include "ir/attributes.h"
 #include "ir/maps.h"
 #include "ir/view.h"
 #include "jets/group.h"
@@ -71,8 +72,7 @@ static tj_status stage_reduction(tj_builder *b, tj_node *reduce)
     double nothing = tj_convert(tj_neutral_cell(fn, x->type.elem), x->type.elem, TJ_ELEM(TJ_F64)).f;
     tj_value *partials = tj_reduce(b, fn, tj_read_padded(b, x, shape, index, nothing),
                                    tj_attr_axes(reduce, "axes") << 1);
-    for (int i = 0; i < reduce->notes.count; i++)
-        tj_annotate(partials->node, reduce->notes.at[i]);
+    tj_copy_notes(partials->node, reduce);
     tj_annotate(partials->node, TJ_INT("stored", 1));
     return tj_replace(b, reduce, tj_squeeze(b, tj_reduce(b, fn, partials, 1), 1));
 }

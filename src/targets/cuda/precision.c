@@ -3,6 +3,7 @@
  * products and windows, and what those read. So inputs and outputs keep their types, and masks,
  * angles and statistics their range. */
 #include "codegen/program.h"
+#include "ir/attributes.h"
 #include "ir/view.h"
 #include "targets/cuda/panel.h"
 #include "targets/cuda/passes.h"
@@ -105,8 +106,8 @@ static tj_value *retyped(tj_builder *b, const tj_node *call, tj_value *const *op
     tj_graph *region = tj_end_region(b, &inner, &result, 1);
     tj_value *value = TJ_APPLY(b, &tj_op_call, .in = operands, .input_count = call->input_count,
                                .regions = &region);
-    for (int i = 0; i < call->notes.count && !b->status; i++)
-        tj_annotate(value->node, call->notes.at[i]);
+    if (!b->status)
+        tj_copy_notes(value->node, call);
     return value;
 }
 

@@ -28,6 +28,7 @@
 #ifndef TJ_TARGETS_FPGA_FIXED_GRAPH_H
 #define TJ_TARGETS_FPGA_FIXED_GRAPH_H
 
+#include "ir/attributes.h"
 #include "trijet/flow.h"
 #include "trijet/ops.h"
 
@@ -46,14 +47,6 @@ tj_status tj_register_fixed_ops(tj_registry *registry);
 static inline int tj_fraction_bits(tj_elem type)
 {
     return type.width - type.integer;
-}
-
-/* A stride, a padding or the like along one axis, where the list may be empty. */
-static inline int64_t tj_window_entry(const tj_node *node, const char *name, int axis,
-                                      int64_t fallback)
-{
-    const tj_dims *list = tj_attr_dims(node, name);
-    return list->count ? list->at[axis]->number : fallback;
 }
 
 /* The least k with 2^k >= n. */

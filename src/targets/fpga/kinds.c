@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "ir/attributes.h"
 #include "trijet/ops.h"
 #include "trijet/quantizers.h"
 
@@ -189,22 +190,13 @@ static const char *kind_of_operator(const tj_node *node)
     return op->atom && node->input_count > 1 ? "Merge" : "Activation";
 }
 
-static const char *text_note(const tj_node *node, const char *name)
-{
-    const tj_attr *note = tj_note(node, name);
-    return note && note->kind == TJ_ATTR_TEXT ? note->text : NULL;
-}
-
 tj_layer tj_layer_of(const tj_node *node)
 {
     const tj_attr *index = tj_note(node, "index");
-    const char *kind = text_note(node, "kind");
-    tj_layer layer = {node->layer ? node->layer : node->op->name,
-                      text_note(node, "class"),
-                      text_note(node, "part_of"),
-                      text_note(node, "part"),
-                      kind ? tj_find_kind(kind) : NULL,
-                      index ? (int)index->i : 0};
+    const char *kind = tj_text_note(node, "kind", NULL);
+    tj_layer layer = {node->layer ? node->layer : node->op->name, tj_text_note(node, "class", NULL),
+                      tj_text_note(node, "part_of", NULL),        tj_text_note(node, "part", NULL),
+                      kind ? tj_find_kind(kind) : NULL,           index ? (int)index->i : 0};
     if (!layer.kind && layer.class_name)
         layer.kind = tj_find_kind(layer.class_name);
     if (node->op == &tj_op_softmax && layer.kind && tj_is_kind(&layer, "Activation"))

@@ -163,8 +163,8 @@ static tj_value *as_convolution(tj_builder *b, const tj_node *node)
                             node->in[node->input_count - 1]};
     tj_value *y = TJ_APPLY(b, &tj_op_conv, operands, node->input_count,
                            TJ_WITH(*tj_attr_of(node, "dilations"), *tj_attr_of(node, "groups")));
-    for (int i = 0; i < node->notes.count && !b->status; i++)
-        tj_annotate(y->node, node->notes.at[i]);
+    if (!b->status)
+        tj_copy_notes(y->node, node);
     return y;
 }
 

@@ -26,22 +26,14 @@ int tj_fault_number(tj_walk *w, const char *message)
     return number + 1;
 }
 
-static int64_t note_of(const tj_node *node, const char *name, int64_t fallback)
-{
-    const tj_attr *note = tj_note(node, name);
-    return note && note->kind == TJ_ATTR_INT ? note->i : fallback;
-}
-
 static void name_watch(tj_walk *w, const tj_node *node, int number)
 {
     tj_emulation *e = w->drafting.result;
     while (e->watches.count <= number)
         TJ_PUSH(w->machine.arena, e->watches, (tj_watched){"", ""});
-    const tj_attr *role = tj_note(node, "role");
     if (e->watches.at[number].type.kind != TJ_FIXED)
         e->watches.at[number] = (tj_watched){w->layer ? w->layer : "",
-                                             role && role->kind == TJ_ATTR_TEXT ? role->text : "",
-                                             node->out->type.elem};
+                                             tj_text_note(node, "role", ""), node->out->type.elem};
 }
 
 static int limit_fault(tj_walk *w, const tj_node *cast)
@@ -65,11 +57,11 @@ static int limit_fault(tj_walk *w, const tj_node *cast)
 tj_alarm tj_alarm_of(tj_walk *w, const tj_node *node)
 {
     enum { MAX_WATCH = 1 << 20 };
-    int64_t watch = note_of(node, "watch", -1);
+    int64_t watch = tj_int_note(node, "watch", -1);
     tj_alarm alarm = {watch >= 0 && watch < MAX_WATCH ? (int)watch : -1};
     if (alarm.watch >= 0)
         name_watch(w, node, alarm.watch);
-    alarm.fault = note_of(node, "limit", 0) ? limit_fault(w, node) : 0;
+    alarm.fault = tj_int_note(node, "limit", 0) ? limit_fault(w, node) : 0;
     return alarm;
 }
 
@@ -137,7 +129,7 @@ static tj_status lower_graph(tj_walk *w, const tj_graph *graph, tj_operand *cons
         TJ_TRY(tj_walk_node(w, node, operands, results));
         for (int i = 0; i < node->output_count; i++)
             values[node->out[i].id] = &results[i];
-        bool is_traced = note_of(node, "trace", 0)
+        bool is_traced = tj_int_note(node, "trace", 0)
                          || (tj_note(node, "trace") && tj_setting(graph->module, "apart"));
         if (graph == w->graph && !w->drafting.is_for_this_process && is_traced)
             trace(w, node, results);

@@ -71,7 +71,7 @@ static void encode_powers(plan *p, int least, int most)
 /* A note that the weights do not bear out gives way to a plain multiplier. */
 static void choose_product(plan *p)
 {
-    const char *kind = tj_hls_text_note(p->node, "product", "mult"), *more = "";
+    const char *kind = tj_text_note(p->node, "product", "mult"), *more = "";
     tj_elem x = p->node->in[TJ_DENSE_X]->type.elem, w = p->node->in[TJ_DENSE_W]->type.elem;
     bool is_ternary = !strcmp(kind, "weight_ternary"), is_both = !strcmp(kind, "both_binary");
     int least, most, width = x.width + 1, integer = x.integer + 1;
@@ -160,9 +160,9 @@ static void schedule_sparse(plan *p, const char *kernel)
 
 static void choose_schedule(plan *p)
 {
-    const char *strategy = tj_hls_text_note(p->node, "strategy", "latency");
+    const char *strategy = tj_text_note(p->node, "strategy", "latency");
     bool is_unrolled = !strcmp(strategy, "resource_unrolled");
-    bool compresses = tj_hls_note(p->node, "compression", 0);
+    bool compresses = tj_int_note(p->node, "compression", 0);
     bool divides =
         p->n_in % p->reuse == 0 || (p->reuse % p->n_in == 0 && p->weights.count % p->reuse == 0);
     p->multipliers = tj_ceil_div(p->weights.count, p->reuse);
@@ -212,14 +212,14 @@ static plan plan_of(tj_hls_layer *layer, const tj_node *product)
               .groups = product->op == &tj_op_fixed_conv ? tj_attr_int(product, "groups") : 1,
               .group_width = tj_dim(w, -2)->number,
               .interleave = tj_attr_int(product, "interleave"),
-              .reuse = tj_max(1, tj_hls_note(product, "reuse", 1)),
+              .reuse = tj_max(1, tj_int_note(product, "reuse", 1)),
               .weights = {"weight", layer->index, w->type.elem, NULL, tj_hls_count(w)},
               .keeps_zero = true,
               .extra_arguments = ""};
     if (constant) {
-        p.weights.role = tj_hls_text_note(constant->node, "role", "weight");
+        p.weights.role = tj_text_note(constant->node, "role", "weight");
         p.weights.raw = tj_hls_raw(constant);
-        p.weights.is_port = tj_hls_note(constant->node, "port", 0);
+        p.weights.is_port = tj_int_note(constant->node, "port", 0);
     }
     return p;
 }
@@ -227,7 +227,7 @@ static plan plan_of(tj_hls_layer *layer, const tj_node *product)
 /* The name of its kernel; null unless the strategy asks for one and the weights are constants. */
 static const char *distribute(const plan *p)
 {
-    const char *strategy = tj_hls_text_note(p->node, "strategy", "latency");
+    const char *strategy = tj_text_note(p->node, "strategy", "latency");
     if (strcmp(strategy, "distributed_arithmetic") != 0 || !p->weights.raw || p->weights.is_port
         || p->weights.elem.width > TJ_WEIGHT_BITS)
         return NULL;

@@ -93,17 +93,4 @@ static inline int64_t tj_hls_channels(const tj_value *value)
     return tj_rank(value) ? tj_dim(value, -1)->number : 1;
 }
 
-static inline int64_t tj_hls_note(const tj_node *node, const char *name, int64_t otherwise)
-{
-    const tj_attr *note = tj_note(node, name);
-    return note && note->kind == TJ_ATTR_INT ? note->i : otherwise;
-}
-
-static inline const char *tj_hls_text_note(const tj_node *node, const char *name,
-                                           const char *otherwise)
-{
-    const tj_attr *note = tj_note(node, name);
-    return note && note->kind == TJ_ATTR_TEXT ? note->text : otherwise;
-}
-
 #endif

@@ -34,7 +34,7 @@ const char *tj_hls_type_of(tj_hls_layer *layer, const tj_value *value)
         return place->type;
     if (tj_read_of(value->node))
         return place->type = tj_hls_type_of(layer, value->node->in[0]);
-    const char *role = tj_hls_text_note(value->node, "role", NULL);
+    const char *role = tj_text_note(value->node, "role", NULL);
     place->type = tj_hls_type(layer->design, value->type.elem);
     if (role && value->type.elem.kind == TJ_FIXED)
         place->type = tj_hls_typedef(
@@ -116,12 +116,12 @@ static const char *constant_array(tj_hls_layer *layer, const tj_value *constant)
         return place->array;
     if (constant->type.elem.kind != TJ_FIXED)
         return place->array = local_table(layer, constant, constant);
-    tj_hls_weights weights = {.role = tj_hls_text_note(constant->node, "role", "constant"),
+    tj_hls_weights weights = {.role = tj_text_note(constant->node, "role", "constant"),
                               .layer_index = layer->index,
                               .elem = constant->type.elem,
                               .raw = tj_hls_raw(constant),
                               .count = tj_hls_count(constant),
-                              .is_port = tj_hls_note(constant->node, "port", 0)};
+                              .is_port = tj_int_note(constant->node, "port", 0)};
     return place->array = tj_hls_write_weights(layer->design, weights).name;
 }
 
@@ -136,7 +136,7 @@ const char *tj_hls_slot(tj_hls_layer *layer, const char *array, const tj_value *
 
 static const char *constant_at(tj_hls_layer *layer, const tj_value *constant, const tj_dims *index)
 {
-    if (tj_hls_count(constant) > 1 || tj_hls_note(constant->node, "port", 0))
+    if (tj_hls_count(constant) > 1 || tj_int_note(constant->node, "port", 0))
         return tj_hls_slot(layer, constant_array(layer, constant), constant, index);
     tj_cell cell;
     tj_load_cells(constant->type.elem, constant->blob->data, 0, 1, 1, &cell);
@@ -245,7 +245,7 @@ static const char *read_at(tj_hls_layer *layer, const tj_node *node, const tj_di
     for (int i = 1; i < node->input_count; i++) {
         int64_t size = size_chosen_by(read, index->count + i - 1);
         const char *at =
-            tj_hls_note(node, "inside", 0)
+            tj_int_note(node, "inside", 0)
                 ? positions[i]
                 : tj_format(layer->arena, "nnet::position(%s, %" PRId64 ")", positions[i], size);
         axes[index->count + i - 1] = tj_hls_axis(layer, at, size);

@@ -37,9 +37,9 @@ static void find_pace(tj_hls_layer *layer)
     tj_nodes nodes = tj_all_nodes(layer->graph);
     for (int i = 0; i < nodes.count; i++) {
         const tj_node *node = nodes.at[i];
-        int64_t reuse = tj_hls_note(node, "reuse", 1);
-        bool is_rolled = !strcmp(tj_hls_text_note(node, "strategy", ""), "resource")
-                         || tj_hls_note(node, "compression", 0);
+        int64_t reuse = tj_int_note(node, "reuse", 1);
+        bool is_rolled = !strcmp(tj_text_note(node, "strategy", ""), "resource")
+                         || tj_int_note(node, "compression", 0);
         layer->interval = tj_max(layer->interval, reuse);
         layer->takes_turns |= tj_hls_is_product(node) && is_rolled && reuse > 1;
         layer->convolves |= node->op == &tj_op_fixed_conv;
@@ -54,7 +54,7 @@ tj_hls_layer *tj_hls_plan_layer(tj_hls_design *design, const tj_node *call, int 
                             .arena = design->arena,
                             .index = index,
                             .name = call->layer ? call->layer : "",
-                            .kind = tj_hls_text_note(call, "class", ""),
+                            .kind = tj_text_note(call, "class", ""),
                             .interval = 1,
                             .code = {.arena = design->arena},
                             .indent = 1};

@@ -115,7 +115,7 @@ static const char *fill_buffer(tj_hls_layer *layer, const tj_node *node, tj_expr
 static int64_t pixels_at_once(const tj_hls_layer *layer, const tj_node *node, int64_t pixels)
 {
     bool takes_all = node->op != &tj_op_fixed_conv && !layer->buffers;
-    int64_t parallel = tj_hls_note(node, "parallel", takes_all ? pixels : 1);
+    int64_t parallel = tj_int_note(node, "parallel", takes_all ? pixels : 1);
     return parallel > 0 && pixels % parallel == 0 ? parallel : 1;
 }
 

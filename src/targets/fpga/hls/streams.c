@@ -162,7 +162,7 @@ static void declare_slider(tj_hls_layer *layer, slider *w)
         "};\n",
         w->config, w->taps, columns->of.size, w->channels, rows->of.dilation, columns->of.dilation,
         rows->span, columns->span, rows->span > 1 ? columns->length : 1, depth);
-    if (strcmp(tj_hls_text_note(layer->pivot, "windows", ""), "encoded") != 0
+    if (strcmp(tj_text_note(layer->pivot, "windows", ""), "encoded") != 0
         || tj_max(rows->of.size, columns->of.size) > 64) {
         declare_memory(layer, w->type, "lines", tj_max(1, rows->span - 1),
                        rows->span > 1 ? columns->length : 1, w->channels, false);

@@ -250,7 +250,7 @@ static void add_sink(netlist *n, const tj_node *node, int operand, const tj_valu
 
 static int index_of(const tj_node *node, int *last)
 {
-    return *last = (int)tj_hls_note(node, "index", *last + 1);
+    return *last = (int)tj_int_note(node, "index", *last + 1);
 }
 
 static void find_sinks(netlist *n, const tj_graph *graph)

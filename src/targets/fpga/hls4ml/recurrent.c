@@ -119,8 +119,8 @@ tj_status tj_hls4ml_split_gru_bias(tj_builder *b, tj_node *gru)
     for (int i = 0; i < op->attr_count; i++)
         TJ_PUSH(b->arena, attrs, *tj_attr_of(gru, op->attrs[i].name));
     tj_apply_all(b, op, (tj_args){operands, TJ_COUNT(operands), attrs.at, attrs.count}, results, 2);
-    for (int i = 0; i < gru->notes.count && !b->status; i++)
-        tj_annotate(results[0]->node, gru->notes.at[i]);
+    if (!b->status)
+        tj_copy_notes(results[0]->node, gru);
     return tj_replace_all(b, gru, results);
 }
 

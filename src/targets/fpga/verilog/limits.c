@@ -14,8 +14,7 @@ typedef struct {
 
 static double note_of(const tj_node *node, const char *name)
 {
-    const tj_attr *note = tj_note(node, name);
-    return note && note->i > 1 ? (double)note->i : 1;
+    return (double)tj_max(tj_int_note(node, name, 1), 1);
 }
 
 /* Never more than lowering would find. */

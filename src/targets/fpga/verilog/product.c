@@ -76,8 +76,7 @@ static bool only_wraps(const product *p, const tj_lanes *x)
 
 static int64_t note_of(const product *p, const char *name)
 {
-    const tj_attr *note = tj_note(p->node, name);
-    return note && !p->d->loops ? note->i : 1;
+    return p->d->loops ? 1 : tj_int_note(p->node, name, 1);
 }
 
 /* The fewest multipliers that do the work in `reuse` passes. */
