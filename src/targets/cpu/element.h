@@ -49,10 +49,10 @@ void tj_statement(tj_emitter *e, const char *format, ...) TJ_PRINTF(2);
 /* Opens a loop over [from, to), which lies within [0, extent); null bounds mean all of that. */
 tj_expr tj_open_loop(tj_emitter *e, tj_expr extent, const char *from, const char *to,
                      bool by_lanes);
+void tj_open_scope(tj_emitter *e, bool is_guarded);
 void tj_close_scope(tj_emitter *e);
 
 tj_element tj_emit_element(tj_emitter *e, const tj_value *value, const tj_dims *index);
-const char *tj_emit_vector(tj_emitter *e, const tj_value *value, const tj_dims *index);
 /* Computes the kernel's result at an index and stores it. */
 void tj_emit_store(tj_emitter *e, const tj_dims *index);
 /* Where a read or a write goes, once its operands from `first` on are loaded and checked. */
@@ -68,20 +68,5 @@ const char *tj_epilogue_code(tj_emitter *e, tj_dims index);
 
 /* Whether a value that is no f32 and no mask has vectors: `vi` of integers, or `vf` of bf16. */
 bool tj_has_narrow_lanes(const tj_kernel *kernel, const tj_value *value);
-
-/* For the emitter's own files. */
-const char *tj_narrow_form(const tj_kernel *kernel, const tj_node *map); /* a format, or null */
-const char *tj_integer_form(tj_fn fn);
-/* For the last map of a quantization, or of one that is undone at once: a shorter form of all its
- * maps, on `steps`. Else null. */
-const char *tj_quantization_form(const tj_kernel *kernel, const tj_node *map,
-                                 const tj_value **steps);
-void tj_open_scope(tj_emitter *e, bool is_guarded);
-tj_scope *tj_scope_knowing(const tj_emitter *e, const tj_dims *index);
-const char *tj_new_name(tj_emitter *e, char prefix);
-/* The distance between lanes, 0 or 1, in an expression; else -1. */
-int tj_lane_step(tj_emitter *e, tj_expr position);
-/* Opens a loop over the lanes in use, and moves an index into it. */
-tj_dims tj_open_lane_loop(tj_emitter *e, const tj_dims *index);
 
 #endif

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "ir/maps.h"
-#include "targets/cpu/element.h"
+#include "targets/cpu/element_parts.h"
 
 enum { MOST_STEPS = 12 }; /* that the search for bounds goes back */
 

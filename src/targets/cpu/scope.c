@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #include "codegen/c_text.h"
-#include "targets/cpu/element.h"
+#include "targets/cpu/element_parts.h"
 
 tj_emitter *tj_emitter_new(tj_kernel *kernel)
 {
