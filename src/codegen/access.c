@@ -34,29 +34,6 @@ tj_value *tj_computed(tj_builder *b, tj_value *value)
     return constant;
 }
 
-/* Unlike fold-constants this may enlarge a constant, as when weights are dequantized: the
- * alternative is to compute it on every run. */
-bool tj_can_precompute(const tj_node *node)
-{
-    enum { GROWTH = 8, SMALL = 1 << 22 };
-    if (!node->input_count || node->output_count != 1 || node->op->region_count
-        || tj_has_effect(node) || tj_is_view(node) || tj_mentions_symbols(node))
-        return false;
-    double held = 0;
-    for (int i = 0; i < node->input_count; i++) {
-        if (!tj_is_constant_view(node->in[i]))
-            return false;
-        held += node->in[i]->blob ? (double)node->in[i]->blob->size : 0;
-    }
-    return tj_estimate(tj_count(node->out)) * tj_elem_size(node->out->type.elem)
-           <= GROWTH * held + SMALL;
-}
-
-tj_status tj_precompute(tj_builder *b, tj_node *node)
-{
-    return tj_replace(b, node, tj_computed(b, node->out));
-}
-
 unsigned tj_unsafe_axes(const tj_node *read_node)
 {
     const tj_node *read = tj_read_of(read_node);

@@ -8,9 +8,6 @@ bool tj_is_constant_view(const tj_value *value);
 tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value);
 /* A value that depends only on constants, as a constant, however large. */
 tj_value *tj_computed(tj_builder *b, tj_value *value);
-/* The two halves of a target's pass "precompute". */
-bool tj_can_precompute(const tj_node *node);
-tj_status tj_precompute(tj_builder *b, tj_node *node);
 
 enum { TJ_MAX_VIEWS = 8 };
 

@@ -41,7 +41,8 @@ tj_dims tj_contraction_index(const tj_contraction *p, const tj_value *value, tj_
     return tj_broadcast_index(value, &index);
 }
 
-bool tj_is_shared_by_heads(const tj_value *x, const tj_value *result, int axis)
+/* Whether each of x's entries along this axis serves several heads of the result. */
+static bool is_shared_by_heads(const tj_value *x, const tj_value *result, int axis)
 {
     tj_expr own = tj_dim(x, axis), all = tj_dim(result, axis);
     return axis == -3 && tj_is_number(own) && tj_is_number(all) && own->number > 1
@@ -59,7 +60,7 @@ bool tj_is_regular_attention(const tj_node *node)
             tj_expr own = tj_dim(node->in[i], axis),
                     wanted = is_mask && axis == -1 ? tj_dim(k, -2) : tj_dim(node->out, axis);
             if ((is_mask || axis < -2) && own != wanted && !tj_equals(own, 1)
-                && (is_mask || !tj_is_shared_by_heads(node->in[i], node->out, axis)))
+                && (is_mask || !is_shared_by_heads(node->in[i], node->out, axis)))
                 return false;
         }
     }
@@ -67,4 +68,18 @@ bool tj_is_regular_attention(const tj_node *node)
     return tj_is_number(depth) && tj_is_number(width) && depth == tj_dim(k, -1)
            && tj_dim(k, -2) == tj_dim(v, -2) && tj_dim(q, -2) == tj_dim(node->out, -2)
            && depth->number > 0 && width->number > 0 && tj_dim(k, -2)->high > 0;
+}
+
+tj_dims tj_attention_index(const tj_node *sdpa, const tj_value *value, tj_expr head, tj_expr row,
+                           tj_expr column)
+{
+    const tj_value *out = sdpa->out;
+    tj_dims heads = tj_dims_range(tj_shape(out), 0, tj_rank(out) - 2);
+    tj_dims index = tj_unflatten(&heads, head);
+    if (index.count && is_shared_by_heads(value, out, -3))
+        index.at[index.count - 1] = tj_over_int(
+            index.at[index.count - 1], tj_dim(out, -3)->number / tj_dim(value, -3)->number);
+    tj_dims_push(&index, row);
+    tj_dims_push(&index, column);
+    return tj_broadcast_index(value, &index);
 }

@@ -24,7 +24,8 @@ tj_dims tj_contraction_index(const tj_contraction *p, const tj_value *value, tj_
 
 /* An sdpa with fixed widths, none of whose sizes broadcasts only at run time. */
 bool tj_is_regular_attention(const tj_node *node);
-/* Whether each of x's entries along this axis serves several heads of the result. */
-bool tj_is_shared_by_heads(const tj_value *x, const tj_value *result, int axis);
+/* The index in one of its operands or in its result. `head` counts over the batch too. */
+tj_dims tj_attention_index(const tj_node *sdpa, const tj_value *value, tj_expr head, tj_expr row,
+                           tj_expr column);
 
 #endif

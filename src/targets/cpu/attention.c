@@ -3,7 +3,6 @@
 
 #include "codegen/c_text.h"
 #include "codegen/contraction.h"
-#include "ir/view.h"
 #include "targets/cpu/element.h"
 
 enum { MAX_DEPTH = 1024, MAX_ROWS = 8, MAX_VECTORS = 4 };
@@ -64,14 +63,11 @@ static const char *operand_code(tj_kernel *k, const tj_value *x, const char *row
     const tj_value *out = k->anchor->out;
     tj_dims heads = tj_dims_range(tj_shape(out), 0, tj_rank(out) - 2);
     tj_emitter *e = tj_emitter_new(k);
-    tj_dims index = tj_unflatten(&heads, tj_variable(e, "head", tj_product(k->exprs, &heads)));
-    if (tj_is_shared_by_heads(x, out, -3))
-        index.at[heads.count - 1] =
-            tj_over(index.at[heads.count - 1], tj_over(tj_dim(out, -3), tj_dim(x, -3)));
-    tj_dims_push(&index, tj_variable(e, row, tj_dim(x, -2)));
-    tj_dims_push(&index, tj_lane_variable(e, lane, tj_dim(x, -1)));
-    return x == out ? tj_epilogue_code(e, index)
-                    : tj_vector_code(e, assignment, x, tj_broadcast_index(x, &index));
+    tj_expr head = tj_variable(e, "head", tj_product(k->exprs, &heads));
+    tj_expr down = tj_variable(e, row, tj_dim(x, -2));
+    tj_dims index =
+        tj_attention_index(k->anchor, x, head, down, tj_lane_variable(e, lane, tj_dim(x, -1)));
+    return x == out ? tj_epilogue_code(e, index) : tj_vector_code(e, assignment, x, index);
 }
 
 static const char *float_code(const tj_kernel *k, const char *attribute)

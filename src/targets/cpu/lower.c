@@ -4,6 +4,7 @@
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/narrow.h"
+#include "tune/lowering.h"
 #include "tune/tuner.h"
 
 const tj_generator *const tj_cpu_generators[] = {
@@ -18,10 +19,8 @@ static bool has_own_kernel(const tj_node *node)
 
 static bool must_expand(const tj_node *node)
 {
-    return node->op == &tj_op_call ? !tj_note(node, "generator")
-                                   : node->body && !tj_read_of(node) && !tj_cpu_is_contraction(node)
-                                         && !tj_cpu_is_attention(node) && node->op != &tj_op_argsort
-                                         && !has_own_kernel(node);
+    return tj_can_expand(node) && !tj_cpu_is_contraction(node) && !tj_cpu_is_attention(node)
+           && node->op != &tj_op_argsort && !has_own_kernel(node);
 }
 
 /* Contractions wait until their operands have settled. */
@@ -57,9 +56,7 @@ static tj_status stage_reduction(tj_builder *b, tj_node *reduce)
 {
     unsigned first = 1U << axis_to_share(reduce);
     tj_value *rows =
-        tj_reduce(b, tj_fn_of(reduce), reduce->in[0], tj_attr_axes(reduce, "axes") & ~first);
-    tj_copy_notes(rows->node, reduce);
-    tj_annotate(rows->node, TJ_INT("stored", 1));
+        tj_first_stage(b, reduce, reduce->in[0], tj_attr_axes(reduce, "axes") & ~first);
     return tj_replace(b, reduce, tj_reduce(b, tj_fn_of(reduce), rows, first));
 }
 
@@ -94,22 +91,25 @@ static bool may_end_epilogue(const tj_value *value)
                                            : tj_cpu_is_narrow(value);
 }
 
-static tj_status group(tj_builder *b, tj_graph *graph)
+static double weight_bytes(const tj_graph *graph)
 {
     tj_nodes nodes = tj_all_nodes(graph);
-    double weight_bytes = 0;
+    double bytes = 0;
     for (int i = 0; i < nodes.count; i++) {
         const tj_node *node = nodes.at[i];
-        if (node->output_count && node->out->type.elem.kind == TJ_FIXED)
-            return tj_fail(b->arena, "the cpu target does not support fixed point");
         if (node->op == &tj_op_const && node->out->uses
             && node->out->uses->node->op != &tj_op_gather)
-            weight_bytes += (double)node->out->blob->size;
+            bytes += (double)node->out->blob->size;
     }
-    if (!b->exprs->typical) { /* else this is a part of the model, which fission has split */
-        tj_put_attr(b->arena, &graph->module->settings, TJ_FLOAT("weight_bytes", weight_bytes));
-        b->exprs->typical = tj_typical_sizes(graph);
-    }
+    return bytes;
+}
+
+static tj_status group(tj_builder *b, tj_graph *graph)
+{
+    if (!tj_setting(graph->module, "weight_bytes")) /* of the whole model, not of fission's parts */
+        tj_put_attr(b->arena, &graph->module->settings,
+                    TJ_FLOAT("weight_bytes", weight_bytes(graph)));
+    TJ_TRY(tj_prepare_to_group(graph, "cpu"));
     return tj_group_kernels(graph,
                             &(tj_fusion_rules){role_of, demand, tj_cpu_isa(graph->module)->lanes,
                                                .may_end_epilogue = may_end_epilogue});
@@ -141,8 +141,7 @@ tj_status tj_cpu_register(tj_registry *registry)
         tj_pass_fold_steps,
         {"expand-sums", "Leaves contractions that no product kernel suits to loop nests.",
          &tj_op_contract, is_plain_sum, tj_expand},
-        {"precompute", "Computes what depends only on constants, even if it grows.",
-         .match = tj_can_precompute, .transform = tj_precompute},
+        tj_pass_precompute,
         {"stage-reductions",
          "Reduces each row of a large image first, so that threads can share it.", &tj_op_reduce,
          is_lone_reduction, stage_reduction},
@@ -165,9 +164,6 @@ tj_status tj_cpu_register(tj_registry *registry)
          .required = TJ_NAMES("cpu:widen", "jets", "cpu:regroup")},
     };
     TJ_TRY(tj_register_op(registry, &tj_op_narrow_contract));
-    for (int i = 0; i < TJ_COUNT(passes); i++)
-        TJ_TRY(tj_register_pass(registry, &passes[i], "cpu"));
-    for (int i = 0; i < TJ_COUNT(flows); i++)
-        TJ_TRY(tj_register_flow(registry, &flows[i], "cpu"));
+    TJ_TRY(tj_register_lowering(registry, "cpu", passes, TJ_COUNT(passes), flows, TJ_COUNT(flows)));
     return tj_cpu_register_splits(registry);
 }

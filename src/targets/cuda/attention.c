@@ -3,7 +3,6 @@
  * from one product into the next without leaving their registers. */
 #include <math.h>
 
-#include "ir/view.h"
 #include "targets/cuda/panel.h"
 
 enum { WIDEST = 128 };
@@ -39,20 +38,6 @@ static attention attention_of(const tj_gpu_kernel *k)
     return a;
 }
 
-/* The index of a matrix's element in an operand or in the result. */
-static tj_dims index_in(const attention *a, const tj_value *value, tj_expr head, tj_expr row,
-                        tj_expr column)
-{
-    tj_dims index = tj_unflatten(&a->leading, head);
-    if (index.count && tj_is_shared_by_heads(value, a->node->out, -3))
-        index.at[index.count - 1] =
-            tj_over_int(index.at[index.count - 1],
-                        tj_dim(a->node->out, -3)->number / tj_dim(value, -3)->number);
-    tj_dims_push(&index, row);
-    tj_dims_push(&index, column);
-    return tj_broadcast_index(value, &index);
-}
-
 /* The values are summed over their rows, and the queries and keys over their columns. */
 static tj_matrix matrix_of(const attention *a, int operand)
 {
@@ -61,9 +46,9 @@ static tj_matrix matrix_of(const attention *a, int operand)
     tj_matrix m = {value, .sizes = {tj_product(value->exprs, &a->leading),
                                     tj_dim(value, is_turned ? -1 : -2),
                                     tj_dim(value, is_turned ? -2 : -1)}};
-    m.index = index_in(a, value, tj_matrix_axis(m.sizes, TJ_AT_BATCH),
-                       tj_matrix_axis(m.sizes, TJ_AT_OUTER + is_turned),
-                       tj_matrix_axis(m.sizes, TJ_AT_DEPTH - is_turned));
+    m.index = tj_attention_index(a->node, value, tj_matrix_axis(m.sizes, TJ_AT_BATCH),
+                                 tj_matrix_axis(m.sizes, TJ_AT_OUTER + is_turned),
+                                 tj_matrix_axis(m.sizes, TJ_AT_DEPTH - is_turned));
     return m;
 }
 
@@ -123,7 +108,7 @@ static tj_value *masked_scores(const attention *a, tj_value *scores, tj_expr fir
     scores = tj_with_number(b, TJ_MUL, scores, tj_attr_float(node, "scale"));
     bool hides = tj_attr_int(node, "hides");
     for (int i = TJ_SDPA_MASK; i < node->input_count; i++) {
-        tj_dims index = index_in(a, node->in[i], a->head, query, key);
+        tj_dims index = tj_attention_index(a->node, node->in[i], a->head, query, key);
         tj_value *mask = tj_elements(&space, node->in[i], &index);
         scores = mask->type.elem.kind != TJ_BOOL
                      ? tj_add(b, scores, mask)
@@ -175,9 +160,9 @@ static void finish(const attention *a, tj_value **state)
     tj_expr query = tj_plus(a->first_query, tj_row_axis(&space));
     tj_add_guard(&space, query, a->queries);
     tj_add_guard(&space, tj_column_axis(&space), tj_dim(a->node->out, -1));
-    tj_store_through_epilogue(&space, tj_mul(b, state[SUM], share),
-                              index_in(a, a->node->out, a->head, query, tj_column_axis(&space)),
-                              NULL);
+    tj_store_through_epilogue(
+        &space, tj_mul(b, state[SUM], share),
+        tj_attention_index(a->node, a->node->out, a->head, query, tj_column_axis(&space)), NULL);
 }
 
 typedef struct {

@@ -72,8 +72,6 @@ void tj_hoist(const tj_space *space, const tj_value *value, const tj_dims *index
 /* Reductions. */
 
 tj_value *tj_reduced_tile(const tj_space *space, const tj_node *reduce, const tj_dims *index);
-/* The sizes of the axes that it reduces, and their product. */
-tj_dims tj_reduced_sizes(const tj_node *reduce);
 tj_expr tj_term_count(const tj_node *reduce);
 
 /* A loop, unless it has just one step. */

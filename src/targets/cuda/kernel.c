@@ -7,7 +7,8 @@ bool tj_is_anchor(const tj_node *node)
     return node->op == &tj_op_write || node->op == &tj_op_contract || node->op == &tj_op_sdpa;
 }
 
-bool tj_is_chained(const tj_node *anchor)
+/* It is a layer of a chain, and so has no epilogue of its own. */
+static bool is_chained(const tj_node *anchor)
 {
     return tj_note(anchor, "chained") && !tj_note(anchor, "stored");
 }
@@ -29,7 +30,7 @@ tj_gpu_kernel tj_gpu_kernel_for(const tj_node *call)
                             .call = call,
                             .result = call->regions[0]->output->in[0]};
     TJ_EACH_NODE(node, call->regions[0])
-        kernel.anchor = tj_is_anchor(node) && !tj_is_chained(node) ? node : kernel.anchor;
+        kernel.anchor = tj_is_anchor(node) && !is_chained(node) ? node : kernel.anchor;
     return kernel;
 }
 

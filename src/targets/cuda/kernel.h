@@ -72,8 +72,6 @@ void tj_offer(const tj_gpu_kernel *kernel, tj_configs *configs, tj_demand demand
               const char *format, ...) TJ_PRINTF(4);
 /* Operators that only a generator can compute. */
 bool tj_is_anchor(const tj_node *node);
-/* It is a layer of a chain, and so has no epilogue of its own. */
-bool tj_is_chained(const tj_node *anchor);
 int tj_count_anchors(const tj_node *call);
 /* Of its operands and its result, at typical sizes. */
 double tj_kernel_bytes(const tj_gpu_kernel *kernel);

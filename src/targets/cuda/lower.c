@@ -1,5 +1,4 @@
 /* The cuda target's passes: from operators to atoms, to kernels, to a config for each. */
-#include "ir/attributes.h"
 #include "ir/maps.h"
 #include "ir/view.h"
 #include "jets/group.h"
@@ -7,6 +6,7 @@
 #include "targets/cuda/panel.h"
 #include "targets/cuda/passes.h"
 #include "targets/cuda/strided.h"
+#include "tune/lowering.h"
 #include "tune/tuner.h"
 
 const tj_generator *const tj_cuda_generators[] = {
@@ -16,9 +16,7 @@ const tj_generator *const tj_cuda_generators[] = {
 
 static bool must_expand(const tj_node *node)
 {
-    return node->op == &tj_op_call ? !tj_note(node, "generator")
-                                   : node->body && !tj_read_of(node) && node->op != &tj_op_contract
-                                         && !tj_cuda_is_attention(node);
+    return tj_can_expand(node) && node->op != &tj_op_contract && !tj_cuda_is_attention(node);
 }
 
 /* So that products that share an operand are seen before they become contractions. */
@@ -70,10 +68,8 @@ static tj_status stage_reduction(tj_builder *b, tj_node *reduce)
                                        : tj_at(b, i + 1));
     }
     double nothing = tj_convert(tj_neutral_cell(fn, x->type.elem), x->type.elem, TJ_ELEM(TJ_F64)).f;
-    tj_value *partials = tj_reduce(b, fn, tj_read_padded(b, x, shape, index, nothing),
-                                   tj_attr_axes(reduce, "axes") << 1);
-    tj_copy_notes(partials->node, reduce);
-    tj_annotate(partials->node, TJ_INT("stored", 1));
+    tj_value *partials = tj_first_stage(b, reduce, tj_read_padded(b, x, shape, index, nothing),
+                                        tj_attr_axes(reduce, "axes") << 1);
     return tj_replace(b, reduce, tj_squeeze(b, tj_reduce(b, fn, partials, 1), 1));
 }
 
@@ -131,22 +127,18 @@ static tj_status prepare_to_group(tj_builder *b, const tj_graph *graph)
     tj_nodes nodes = tj_all_nodes(graph);
     for (int i = 0; i < nodes.count; i++) {
         const tj_node *node = nodes.at[i];
-        if (node->op == &tj_op_bind
-            || (node->output_count && node->out->type.elem.kind == TJ_FIXED))
-            return tj_fail(b->arena, "the cuda target does not support %s",
-                           node->op == &tj_op_bind ? "sizes that depend on data" : "fixed point");
+        if (node->op == &tj_op_bind)
+            return tj_fail(b->arena, "the cuda target does not support sizes that depend on data");
         if (tj_read_of(node) && !tj_is_view(node))
             tj_annotate(node->in[0]->node, TJ_INT("stored", 1));
     }
-    return TJ_OK;
+    return tj_prepare_to_group(graph, "cuda");
 }
 
 static tj_status group(tj_builder *b, tj_graph *graph)
 {
     static const tj_fusion_rules rules = {role_of, demand, 8, takes_prologue};
     TJ_TRY(prepare_to_group(b, graph));
-    if (!b->exprs->typical) /* else this is a part of the model, which fission has split */
-        b->exprs->typical = tj_typical_sizes(graph);
     TJ_TRY(tj_group_kernels(graph, &rules));
     /* Grouping counts on loops that compute a reduction once for all that follow. Blocks cannot. */
     tj_nodes kernels = tj_kernels_of(graph);
@@ -194,8 +186,7 @@ tj_status tj_cuda_register(tj_registry *registry)
          .match = must_expand, .transform = tj_expand},
         {"expand-sums", "Leaves contractions that no product kernel suits to strided kernels.",
          &tj_op_contract, is_plain_sum, tj_expand},
-        {"precompute", "Computes what depends only on constants, even if it grows.",
-         .match = tj_can_precompute, .transform = tj_precompute},
+        tj_pass_precompute,
         {"stage-reductions", "Reduces pieces of a long axis first, so that many blocks share it.",
          &tj_op_reduce, is_lone_reduction, stage_reduction},
         {"group", "Groups atoms into kernels.", .transform_graph = group},
@@ -222,9 +213,7 @@ tj_status tj_cuda_register(tj_registry *registry)
          TJ_NAMES("cuda:tune", "cuda:configure", "cuda:keep-exact"),
          .required = TJ_NAMES("jets", "cuda:kernels")},
     };
-    for (int i = 0; i < TJ_COUNT(passes); i++)
-        TJ_TRY(tj_register_pass(registry, &passes[i], "cuda"));
-    for (int i = 0; i < TJ_COUNT(flows); i++)
-        TJ_TRY(tj_register_flow(registry, &flows[i], "cuda"));
+    TJ_TRY(
+        tj_register_lowering(registry, "cuda", passes, TJ_COUNT(passes), flows, TJ_COUNT(flows)));
     return tj_cuda_register_splits(registry);
 }

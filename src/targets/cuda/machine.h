@@ -6,7 +6,6 @@
 #include "trijet/graph.h"
 
 enum {
-    TJ_WARPGROUP = 128,      /* threads */
     TJ_LAUNCH_CYCLES = 1500, /* from the end of a kernel to the start of the next */
     TJ_MEMORY_CYCLES = 600,  /* for a load that misses the first cache */
     TJ_SM_BYTES_PER_CYCLE = 44,
@@ -25,11 +24,6 @@ tj_gpu tj_gpu_of(const tj_module *module);
 bool tj_is_simulated(const tj_module *module);
 /* f16 or bf16 if the user chose that precision; else f32. */
 tj_elem tj_working_type(const tj_module *module);
-
-static inline bool tj_is_half(tj_elem elem)
-{
-    return elem.kind == TJ_F16 || elem.kind == TJ_BF16;
-}
 
 /* What a config asks of the card. */
 typedef struct {

@@ -18,7 +18,7 @@ void tj_loop_end(tj_loop loop, tj_value **carried)
         tj_for_end(loop.b, carried);
 }
 
-tj_dims tj_reduced_sizes(const tj_node *reduce)
+static tj_dims reduced_sizes(const tj_node *reduce)
 {
     tj_dims sizes = {0};
     for (unsigned axes = tj_attr_axes(reduce, "axes"); axes; axes &= axes - 1)
@@ -28,13 +28,13 @@ tj_dims tj_reduced_sizes(const tj_node *reduce)
 
 tj_expr tj_term_count(const tj_node *reduce)
 {
-    tj_dims sizes = tj_reduced_sizes(reduce);
+    tj_dims sizes = reduced_sizes(reduce);
     return tj_product(reduce->out->exprs, &sizes);
 }
 
 static tj_dims term_index(const tj_node *reduce, tj_dims index, tj_expr term)
 {
-    tj_dims sizes = tj_reduced_sizes(reduce), digits = tj_unflatten(&sizes, term);
+    tj_dims sizes = reduced_sizes(reduce), digits = tj_unflatten(&sizes, term);
     int next = 0;
     for (unsigned axes = tj_attr_axes(reduce, "axes"); axes; axes &= axes - 1)
         index.at[__builtin_ctz(axes)] = digits.at[next++];

@@ -5,7 +5,8 @@
 
 enum { SHUFFLE_CYCLES = 6 }; /* that each step spends on moving its data */
 
-tj_factors tj_divisors(tj_arena *arena, int64_t number)
+/* In ascending order. */
+static tj_factors divisors(tj_arena *arena, int64_t number)
 {
     tj_factors divisors = {0};
     for (int64_t d = 1; d * d <= number; d++)
@@ -19,13 +20,14 @@ tj_factors tj_divisors(tj_arena *arena, int64_t number)
 
 tj_factors tj_valid_reuse_factors(tj_arena *arena, int64_t n_in, int64_t n_out)
 {
-    tj_factors valid = tj_divisors(arena, n_in), beyond = tj_divisors(arena, n_out);
+    tj_factors valid = divisors(arena, n_in), beyond = divisors(arena, n_out);
     for (int i = 1; i < beyond.count; i++)
         TJ_PUSH(arena, valid, n_in * beyond.at[i]);
     return valid;
 }
 
-int64_t tj_closest_factor(const tj_factors *valid, double wanted)
+/* The smaller, of two that are equally close. */
+static int64_t closest_factor(const tj_factors *valid, double wanted)
 {
     int64_t best = valid->at[0];
     for (int i = 1; i < valid->count; i++)
@@ -37,7 +39,7 @@ int64_t tj_closest_factor(const tj_factors *valid, double wanted)
 static int64_t make_valid(const tj_layer *layer, const char *key, const tj_factors *valid,
                           double wanted, const tj_module *warn)
 {
-    int64_t chosen = tj_closest_factor(valid, wanted);
+    int64_t chosen = closest_factor(valid, wanted);
     if (!warn || (double)chosen == wanted)
         return chosen;
     tj_text list = {.arena = warn->arena};
@@ -68,7 +70,7 @@ tj_schedule tj_choose_schedule(const tj_config *config, const tj_layer *layer, t
                      .reuse = tj_config_number(config, layer, "ReuseFactor", 1)};
     if (size.is_recurrent && !config->as_hls4ml)
         s.reuse = tj_config_number(config, layer, "RecurrentReuseFactor", s.reuse);
-    tj_factors splits = tj_divisors(config->arena, size.pixels);
+    tj_factors splits = divisors(config->arena, size.pixels);
     int64_t parallel = tj_config_number(config, layer, "ParallelizationFactor", 1);
     s.parallel = size.pixels == 1 || config->is_stream
                      ? 1

@@ -6,12 +6,8 @@
 
 typedef TJ_VEC(int64_t) tj_factors;
 
-/* In ascending order. */
-tj_factors tj_divisors(tj_arena *arena, int64_t number);
 /* The divisors of n_in, and its multiples that divide n_in * n_out. */
 tj_factors tj_valid_reuse_factors(tj_arena *arena, int64_t n_in, int64_t n_out);
-/* The smaller, of two that are equally close. */
-int64_t tj_closest_factor(const tj_factors *valid, double wanted);
 
 typedef struct {
     int64_t n_in, n_out;

@@ -4,8 +4,7 @@
 #ifndef TJ_TARGETS_CUDA_TILES_LAYOUT_H
 #define TJ_TARGETS_CUDA_TILES_LAYOUT_H
 
-#include "targets/cuda/machine.h"
-#include "trijet/builder.h"
+#include "targets/cuda/tiles/tiles.h"
 
 enum { TJ_WARP = 32, TJ_WGMMA_ROWS = 64, TJ_MAX_VECTOR = 16 };
 

@@ -21,6 +21,13 @@
 
 #include "trijet/flow.h"
 
+enum { TJ_WARPGROUP = 128 }; /* threads */
+
+static inline bool tj_is_half(tj_elem elem)
+{
+    return elem.kind == TJ_F16 || elem.kind == TJ_BF16;
+}
+
 /* Registers the operators and the flow "cuda:layouts". */
 tj_status tj_tiles_register(tj_registry *registry);
 
