@@ -13,7 +13,7 @@ PIP_INSTALL ?= "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 
 .PHONY: all demo test fuzz random-graphs bench gpu-carry gpu-test gpu-bench test-tools lint-tools clean
-.PHONY: venv test-build wheel test-wheel wheel-tools
+.PHONY: conformance venv test-build wheel test-wheel wheel-tools
 .NOTPARALLEL:
 
 all:
@@ -56,6 +56,10 @@ fuzz: test-tools
 
 random-graphs: test-tools test-build
 	TRIJET_GRAPHS=$(GRAPHS) "$(VENV_PYTHON)" -m pytest -q tests/python/test_random_graphs.py
+
+conformance: test-tools test-build
+	PYTHONPATH=python "$(VENV_PYTHON)" bench/conformance.py --jobs "$$(nproc)" \
+		--table docs/onnx-conformance.md
 
 bench: test-tools test-build
 	$(PIP_INSTALL) openvino torch torchvision transformers onnxscript

@@ -48,6 +48,7 @@ def main() -> None:
     onnx.save(to_onnx(network), HERE / "digits.onnx")
     samples = np.column_stack([test_labels, test])[:SAMPLE_COUNT]
     np.savetxt(HERE / "samples.txt", samples, fmt="%d")
+    np.save(HERE / "pixels.npy", test[:SAMPLE_COUNT].astype(np.float32))
 
 
 if __name__ == "__main__":

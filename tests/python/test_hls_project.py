@@ -13,11 +13,10 @@ import numpy as np
 import onnx.parser
 import pytest
 from fixed_designs import Design
-from hls_support import needs_headers
+from hls_support import needs_headers, write_mock_tools
 
 import trijet
 
-MOCK = Path(__file__).with_name("mock_vendor.tcl")
 needs_tcl = pytest.mark.skipif(not shutil.which("tclsh"), reason="needs tclsh")
 
 DENSE = """<ir_version: 8, opset_import: ["": 17]>
@@ -52,11 +51,7 @@ def write(tmp_path):
 @pytest.fixture
 def build(cli, tmp_path):
     """Runs `trijet build` with mock tools on the PATH, and gives the commands that they ran."""
-    tools = tmp_path / "tools"
-    tools.mkdir()
-    for name in ("vivado_hls", "vitis-run", "catapult", "vivado"):
-        (tools / name).write_text(f'#!/bin/sh\nexec tclsh "{MOCK}" "$@"\n')
-        (tools / name).chmod(0o755)
+    tools = write_mock_tools(tmp_path / "tools")
 
     def run(folder, *flags, rtl="1 2", status=0):
         path = f"{tools}{os.pathsep}{os.environ['PATH']}"
@@ -171,7 +166,7 @@ def build_test_bench(folder):
 @needs_headers
 def test_a_skip_connection_does_not_deadlock(write):
     folder = write(SKIP, IOType="io_stream")
-    shutil.copy(MOCK.with_name("bounded_stream.hpp"), folder / "hls_stream.h")
+    shutil.copy(Path(__file__).with_name("bounded_stream.hpp"), folder / "hls_stream.h")
     source = folder / "firmware/myproject.cpp"
     code, calls = source.read_text().rsplit("\n\n", 1)
     assert min(map(int, re.findall(r"depth=(\d+)", code))) < 30  # not all hold a whole tensor
