@@ -54,8 +54,8 @@ def checkout(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name, path in {"include": ROOT / "include", "build": COMMAND.parent}.items():
         (tmp_path / name).symlink_to(path)
-    targets = re.search(r"^\.PHONY:(.*\\\n)*.*\n", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    (tmp_path / "Makefile").write_text("all:\n" + targets[0])
+    targets = re.findall(r"^\.PHONY:.*\n", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    (tmp_path / "Makefile").write_text("".join(["all:\n", *targets]))
     tools = write_mock_tools(tmp_path / "tools", ["vivado_hls", "vitis-run"])
     (tools / "pip").symlink_to(shutil.which("true"))
     for folder in (Path(sys.executable).parent, COMMAND.parent, tools):
