@@ -34,6 +34,25 @@ tj_value *tj_computed(tj_builder *b, tj_value *value)
     return constant;
 }
 
+tj_value *tj_compute(tj_builder *b, const tj_node *node, tj_value *const *operands)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (!operands[i] || !operands[i]->blob)
+            return NULL;
+    if (node->output_count != 1 || node->op->region_count || node->op == &tj_op_input
+        || node->op == &tj_op_const)
+        return NULL;
+    tj_args args = tj_args_of(node);
+    args.in = operands;
+    tj_node *copy = tj_make(b, node->op, args);
+    tj_tensor result;
+    if (!copy || (b->status = tj_interpret_constants(copy, &result)))
+        return NULL;
+    tj_value *constant = tj_constant(b, &result);
+    tj_blob_drop(result.blob);
+    return constant;
+}
+
 unsigned tj_unsafe_axes(const tj_node *read_node)
 {
     const tj_node *read = tj_read_of(read_node);

@@ -8,6 +8,8 @@ bool tj_is_constant_view(const tj_value *value);
 tj_value *tj_copy_constant_view(tj_builder *scratch, const tj_value *value);
 /* A value that depends only on constants, as a constant, however large. */
 tj_value *tj_computed(tj_builder *b, tj_value *value);
+/* The node's first result for constant operands, however large; else null. */
+tj_value *tj_compute(tj_builder *b, const tj_node *node, tj_value *const *operands);
 
 enum { TJ_MAX_VIEWS = 8 };
 

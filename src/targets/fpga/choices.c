@@ -14,6 +14,13 @@ tj_hw_type tj_stated(const tj_lowering *l, const char *role)
     return tj_config_type(&l->config, &l->layer, role, TJ_ANYWHERE);
 }
 
+tj_hw_type tj_hls4ml_type(const tj_lowering *l, const char *role)
+{
+    tj_hw_type type = tj_stated(l, role);
+    type = tj_is_stated(type) ? type : tj_model_type(&l->config, "default");
+    return tj_is_stated(type) ? type : (tj_hw_type){TJ_PLAIN, tj_fixed_type(6, 10, false)};
+}
+
 tj_knob *tj_next_knob(tj_lowering *l, double cost)
 {
     tj_knobs *knobs = l->knobs;

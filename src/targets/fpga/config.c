@@ -243,3 +243,13 @@ const char *tj_config_choice(const tj_config *config, const tj_layer *layer, con
             return choices.at[i];
     return choices.at[0];
 }
+
+tj_hw_type tj_model_type(const tj_config *config, const char *role)
+{
+    const json_t *precision = tj_member(config->model, "Precision");
+    const char *text = json_string_value(tj_member(precision, role));
+    tj_hw_type type = {TJ_UNSTATED};
+    if (!text && tj_same_key(role, "default"))
+        text = json_string_value(precision);
+    return text && !tj_hw_type_parse(config->arena, text, &type) ? type : (tj_hw_type){TJ_UNSTATED};
+}

@@ -32,6 +32,8 @@ json_t *tj_member(const json_t *object, const char *key);
  * weights and results. */
 tj_hw_type tj_config_type(const tj_config *config, const tj_layer *layer, const char *role,
                           int where);
+/* What Model.Precision itself says of a role, of "default" or of "maximum". */
+tj_hw_type tj_model_type(const tj_config *config, const char *role);
 /* One of tj_layer_keys, or `fallback` if it is not set. A flag is 0 or 1. */
 int64_t tj_config_number(const tj_config *config, const tj_layer *layer, const char *key,
                          int64_t fallback);

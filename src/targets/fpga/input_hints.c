@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "targets/fpga/passes.h"
+#include "codegen/access.h"
 #include "trijet/garnet.h"
 #include "trijet/ops.h"
 #include "trijet/quantizers.h"

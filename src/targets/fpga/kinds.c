@@ -261,3 +261,14 @@ tj_layers tj_name_layers(const tj_graph *graph)
     }
     return layers;
 }
+
+bool tj_is_computed(const tj_node *node)
+{
+    return node->op != &tj_op_input && node->op != &tj_op_const && node->op != &tj_op_output;
+}
+
+bool tj_same_layer(const tj_node *a, const tj_node *b)
+{
+    return tj_is_computed(a) && tj_is_computed(b) && a->layer && b->layer
+           && !strcmp(a->layer, b->layer);
+}

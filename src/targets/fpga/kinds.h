@@ -42,5 +42,8 @@ bool tj_is_kind(const tj_layer *layer, const char *names);
 bool tj_same_key(const char *a, const char *b);
 bool tj_has_word(const char *words, const char *word);
 void tj_add_words(tj_arena *arena, tj_strings *list, const char *words);
+/* It is no input, constant or output. */
+bool tj_is_computed(const tj_node *node);
+bool tj_same_layer(const tj_node *a, const tj_node *b);
 
 #endif

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ir/interpret.h"
+#include "codegen/access.h"
 #include "targets/fpga/hls4ml/arithmetic.h"
 #include "targets/fpga/passes.h"
 #include "trijet/quantizers.h"
@@ -21,25 +21,6 @@ tj_status tj_replace_in_layer(tj_builder *b, tj_node *node, const tj_node *earli
             if (part->op != &tj_op_const && !is_about_an_operand(note))
                 tj_annotate(part, *note);
     return tj_replace(b, node, with);
-}
-
-tj_value *tj_compute(tj_builder *b, const tj_node *node, tj_value *const *operands)
-{
-    for (int i = 0; i < node->input_count; i++)
-        if (!operands[i] || !operands[i]->blob)
-            return NULL;
-    if (node->output_count != 1 || node->op->region_count || node->op == &tj_op_input
-        || node->op == &tj_op_const)
-        return NULL;
-    tj_args args = tj_args_of(node);
-    args.in = operands;
-    tj_node *copy = tj_make(b, node->op, args);
-    tj_tensor result;
-    if (!copy || (b->status = tj_interpret_constants(copy, &result)))
-        return NULL;
-    tj_value *constant = tj_constant(b, &result);
-    tj_blob_drop(result.blob);
-    return constant;
 }
 
 static const tj_node *sole_user(const tj_node *node)

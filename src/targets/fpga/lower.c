@@ -20,30 +20,6 @@ tj_rule tj_rule_for(const tj_config *config, const tj_node *node)
     return !rule && node->op == &tj_op_scan ? tj_lower_scan : rule;
 }
 
-bool tj_is_quantizer(const tj_node *node)
-{
-    return (tj_quantizer_rule(node) && node->op != &tj_op_identity) || tj_note(node, "quantizes");
-}
-
-static bool is_computed(const tj_node *node)
-{
-    return node->op != &tj_op_input && node->op != &tj_op_const && node->op != &tj_op_output;
-}
-
-static bool same_layer(const tj_node *a, const tj_node *b)
-{
-    return is_computed(a) && is_computed(b) && a->layer && b->layer && !strcmp(a->layer, b->layer);
-}
-
-bool tj_is_overruled(const tj_lowering *l, const tj_node *quantizer)
-{
-    TJ_EACH_USE(use, quantizer->out) {
-        if (same_layer(quantizer, use->node) || l->is_in_loop)
-            return false;
-    }
-    return tj_is_stated(tj_config_type(&l->config, &l->layer, "result", TJ_BY_NAME));
-}
-
 static void lower_node(tj_lowering *l, const tj_node *node, tj_signal *signals)
 {
     tj_signal **in = TJ_NEW(l->b->arena, tj_signal *, node->input_count);
@@ -74,7 +50,7 @@ void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in
     l->is_in_loop = true;
     l->also = (__typeof__(l->also)){0};
     TJ_EACH_NODE(node, region) {
-        if (is_computed(node))
+        if (tj_is_computed(node))
             lower_node(l, node, signals);
     }
     l->node = region->output;
@@ -270,14 +246,14 @@ void tj_lower_graph(tj_lowering *l, const tj_graph *graph, tj_value **results)
               TJ_NEW(b->arena, int, count), TJ_NEW(b->arena, int, count)};
     tj_nodes all = {0}, run = {0};
     TJ_EACH_NODE(node, graph) { /* listed first, as the new nodes may go into the same graph */
-        if (is_computed(node))
+        if (tj_is_computed(node))
             TJ_PUSH(b->arena, all, node);
     }
     survey(&w, graph);
     lower_inputs(&w, graph);
     for (int i = 0; i < all.count && !b->status; i++) {
         TJ_PUSH(b->arena, run, all.at[i]);
-        if (i + 1 == all.count || !same_layer(all.at[i], all.at[i + 1])) {
+        if (i + 1 == all.count || !tj_same_layer(all.at[i], all.at[i + 1])) {
             lower_layer(&w, &run);
             run.count = 0;
         }

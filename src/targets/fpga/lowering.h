@@ -65,9 +65,6 @@ void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in
                      tj_signal *results);
 /* Null for an operator that must be expanded first. */
 tj_rule tj_rule_for(const tj_config *config, const tj_node *node);
-bool tj_is_quantizer(const tj_node *node);
-/* Whether the configuration puts another type in place of this quantizer's. */
-bool tj_is_overruled(const tj_lowering *l, const tj_node *quantizer);
 
 /* ports.c */
 typedef struct {
@@ -107,6 +104,8 @@ void tj_watch(tj_lowering *l, tj_value *result);
 
 /* choices.c: where bits are dropped. */
 tj_hw_type tj_stated(const tj_lowering *l, const char *role);
+/* The same, but as in hls4ml the model's default where it is "auto". */
+tj_hw_type tj_hls4ml_type(const tj_lowering *l, const char *role);
 tj_knob *tj_next_knob(tj_lowering *l, double cost);
 /* The fraction bits for numbers of about this size, of which `useful` would lose nothing. */
 int tj_knob_fraction(const tj_lowering *l, tj_knob *knob, double size, int useful);
@@ -139,41 +138,6 @@ tj_hw_type tj_quantizer_of(tj_arena *arena, const tj_node *node, int operand);
 /* An operand of the current node, rounded by tj_weights if it is a constant. */
 tj_signal tj_signal_of(tj_lowering *l, tj_signal **in, int operand, const char *role);
 
-/* tables.c: op(x), or for an operator of two operands op(x, other) or op(other, x). */
-typedef struct {
-    const tj_op *op;
-    const tj_attr *attrs;
-    double other;
-    bool is_second;
-} tj_curve;
-tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *role);
-/* table[index], for whole numbers that are inside it. */
-tj_signal tj_look_up(tj_lowering *l, tj_signal table, tj_signal index);
-
-/* products.c */
-/* x W + bias by the current node's operator, whose windows it takes; `bias` may be null. */
-tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const tj_signal *bias,
-                                 tj_hw_type accum, bool is_recurrent);
-/* The sum over axes, in the stated accumulator if there is one. */
-tj_signal tj_total(tj_lowering *l, tj_signal x, unsigned axes, tj_hw_type accum, bool as_tree);
-/* The windows of the current pooling node, combined by max or add. */
-tj_signal tj_pooled(tj_lowering *l, tj_signal x, tj_fn fn, tj_hw_type accum, bool as_tree);
-/* What the current averaging node divides by, in a shape that broadcasts to its result. */
-tj_numbers_in tj_averaged_counts(tj_lowering *l);
-
-/* quantizers.c: 1 or -1; and 1, 0 or -1. */
-tj_signal tj_sign_of(tj_lowering *l, tj_value *is_negative);
-tj_signal tj_trit_of(tj_lowering *l, tj_value *is_up, tj_value *is_down);
-int tj_finest_fraction(tj_builder *b, const tj_node *to_fixed_each);
-
-/* The rules, by file. Each gives null for an operator that is not its own. */
-tj_rule tj_garnet_rule(const tj_node *node);
-tj_rule tj_map_rule(const tj_node *node);
-tj_rule tj_movement_rule(const tj_node *node);
-tj_rule tj_product_rule(const tj_node *node);
-tj_rule tj_quantizer_rule(const tj_node *node);
-tj_rule tj_table_rule(const tj_node *node);
-tj_signal tj_lower_softmax(tj_lowering *l, const tj_node *node, tj_signal **in);
 tj_signal tj_lower_scan(tj_lowering *l, const tj_node *node, tj_signal **in);
 
 #endif

@@ -10,7 +10,5 @@ extern const tj_pass tj_pass_quantized_weights, tj_pass_split_layers, tj_pass_st
 /* Replaces a node by a value that was just built in front of it, after `earlier`. The new nodes get
  * its notes, but for those about its operands. */
 tj_status tj_replace_in_layer(tj_builder *b, tj_node *node, const tj_node *earlier, tj_value *with);
-/* The node's first result for constant operands, however large; else null. */
-tj_value *tj_compute(tj_builder *b, const tj_node *node, tj_value *const *operands);
 
 #endif

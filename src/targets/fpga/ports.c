@@ -1,8 +1,7 @@
 /* The types of the inputs. */
 #include <math.h>
 
-#include "targets/fpga/hls4ml/arithmetic.h"
-
+#include "targets/fpga/rules/rules.h"
 #include "trijet/quantizers.h"
 
 enum {
@@ -10,7 +9,6 @@ enum {
     /* A quantized model's result jumps, so no tolerance can choose its inputs' bits. */
     QUANTIZED_FRACTION = 10,
     QUANTIZED_WIDTH = 16,
-
 };
 
 static const tj_node *sole_user(const tj_value *value)

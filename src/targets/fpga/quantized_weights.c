@@ -2,8 +2,9 @@
  * that would make them long numbers again moves behind the product: x (Q s) = (x Q) s. */
 #include <math.h>
 
-#include "targets/fpga/lowering.h"
+#include "codegen/access.h"
 #include "targets/fpga/passes.h"
+#include "targets/fpga/rules/rules.h"
 #include "trijet/quantizers.h"
 
 typedef struct {

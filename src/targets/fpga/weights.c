@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "targets/fpga/hls4ml/arithmetic.h"
+#include "targets/fpga/lowering.h"
 
 enum { FLOAT_BITS = 28 }; /* below the largest: past these, the float model's own sums are noise */
 
@@ -112,6 +112,16 @@ static double encoded(double x, tj_hw_type type)
     return x == 0 ? 0 : copysign(exp2(fmax(fmin(trunc(log2(fabs(x))), most - 1), -most)), x);
 }
 
+/* Weights reach hls4ml's C++ as decimal text with one place for each fraction bit. */
+static void round_as_printed(tj_numbers_in *numbers, tj_elem type)
+{
+    char text[512];
+    for (double *x = numbers->at; x < numbers->at + numbers->count; x++)
+        if (snprintf(text, sizeof text, "%.*f", (int)tj_max(tj_fraction_bits(type), 0), *x)
+            < (int)sizeof text)
+            *x = strtod(text, NULL);
+}
+
 static tj_signal in_stated_type(tj_lowering *l, tj_numbers_in *numbers, tj_hw_type type,
                                 const char *role, bool is_quantized)
 {
@@ -122,7 +132,7 @@ static tj_signal in_stated_type(tj_lowering *l, tj_numbers_in *numbers, tj_hw_ty
         weights = tj_exact_constant(l, numbers, role);
     } else {
         if (l->config.as_hls4ml)
-            tj_round_as_printed(numbers, type.elem);
+            round_as_printed(numbers, type.elem);
         report_overflows(l, numbers, type, role);
         weights = tj_constant_in(l, numbers, type.elem, role);
     }

@@ -3,20 +3,16 @@
 #ifndef TJ_TARGETS_FPGA_HLS4ML_ARITHMETIC_H
 #define TJ_TARGETS_FPGA_HLS4ML_ARITHMETIC_H
 
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
 
 /* types.c */
-/* The type of a role, which is the model's default where it is "auto". */
-tj_hw_type tj_hls4ml_type(const tj_lowering *l, const char *role);
 /* The type of a role if it is stated, and else `inferred` within the model's maximum. */
 tj_hw_type tj_hls4ml_type_or(const tj_lowering *l, const char *role, tj_elem inferred);
 tj_hw_type tj_hls4ml_result_type(const tj_lowering *l, const tj_value *result, tj_signal x);
 bool tj_hls4ml_is_auto(const tj_config *config, const tj_layer *layer, const char *role);
-/* Whether  a linear activation is dropped. */
+/* Whether a linear activation is dropped. */
 bool tj_hls4ml_drops_linear(const tj_config *config, const tj_layer *before,
                             const tj_layer *linear);
-/* Weights reach hls4ml's C++ as decimal text with one place for each fraction bit. */
-void tj_round_as_printed(tj_numbers_in *numbers, tj_elem type);
 
 /* layers.c */
 tj_rule tj_hls4ml_rule(const tj_node *node);
@@ -49,12 +45,6 @@ extern const tj_op tj_op_gru_with_two_biases;
 tj_status tj_hls4ml_split_gru_bias(tj_builder *b, tj_node *gru);
 
 /* garnet.c */
-typedef struct {
-    tj_hw_type edge_weight, edge_weight_aggr, aggr, norm, distance, result;
-    int64_t blocks; /* of vertices, which are summed apart */
-} tj_garnet_types;
-tj_garnet_types tj_hls4ml_garnet_types(tj_lowering *l, int64_t vertices);
-tj_hw_type tj_hls4ml_garnet_weight_type(const tj_numbers_in *numbers, bool are_whole);
-tj_signal tj_hls4ml_edge_weights(tj_lowering *l, tj_signal distance, tj_elem type);
+tj_signal tj_hls4ml_garnet(tj_lowering *l, const tj_node *node, tj_signal **in);
 
 #endif

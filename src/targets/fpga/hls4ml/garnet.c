@@ -24,29 +24,7 @@ static tj_hw_type type_or(const tj_lowering *l, const char *role, int integer, b
                : (tj_hw_type){TJ_PLAIN, tj_fixed_type(integer, FRACTION, is_unsigned)};
 }
 
-tj_garnet_types tj_hls4ml_garnet_types(tj_lowering *l, int64_t vertices)
-{
-    int64_t blocks = tj_config_number(&l->config, &l->layer, "ReuseFactor", 1);
-    if (vertices % blocks || vertices & (vertices - 1)) {
-        tj_reject(l->b,
-                  "in hls4ml's arithmetic, its %lld vertices must be a power of two that the "
-                  "ReuseFactor %lld divides",
-                  (long long)vertices, (long long)blocks);
-        blocks = 1;
-    }
-    int integer = tj_ceil_log2(tj_max(blocks, vertices / blocks));
-    tj_elem distance = tj_fixed_type(DISTANCE_INTEGER, DISTANCE_FRACTION, false);
-    distance.overflow = TJ_SATURATE;
-    return (tj_garnet_types){type_or(l, "edge_weight", 0, true),
-                             type_or(l, "edge_weight_aggr", integer, true),
-                             type_or(l, "aggr", integer + SAFETY_BITS, false),
-                             type_or(l, "norm", 4, true),
-                             {TJ_PLAIN, distance},
-                             tj_hls4ml_type(l, "result"),
-                             blocks};
-}
-
-tj_hw_type tj_hls4ml_garnet_weight_type(const tj_numbers_in *numbers, bool are_whole)
+static tj_hw_type weight_type(const tj_numbers_in *numbers, bool are_whole)
 {
     double size = 0;
     bool is_signed = false;
@@ -61,7 +39,7 @@ tj_hw_type tj_hls4ml_garnet_weight_type(const tj_numbers_in *numbers, bool are_w
     return (tj_hw_type){TJ_PLAIN, type};
 }
 
-tj_signal tj_hls4ml_edge_weights(tj_lowering *l, tj_signal distance, tj_elem type)
+static tj_signal edge_weights(tj_lowering *l, tj_signal distance, tj_elem type)
 {
     int64_t size = 1 << (DISTANCE_INTEGER + DISTANCE_FRACTION), middle = size / 2;
     tj_numbers_in entries = {TJ_NEW(l->b->arena, double, size), size,
@@ -73,4 +51,31 @@ tj_signal tj_hls4ml_edge_weights(tj_lowering *l, tj_signal distance, tj_elem typ
     entries.at[middle] = 1 - ldexp(1, -type.width);
     return tj_hls4ml_look_up(l, tj_constant_in(l, &entries, type, "edge_weight"), distance,
                              1 << DISTANCE_FRACTION, middle);
+}
+
+tj_signal tj_hls4ml_garnet(tj_lowering *l, const tj_node *node, tj_signal **in)
+{
+    int64_t vertices = tj_dim(node->in[0], 1)->number;
+    int64_t blocks = tj_config_number(&l->config, &l->layer, "ReuseFactor", 1);
+    if (vertices % blocks || vertices & (vertices - 1)) {
+        tj_reject(l->b,
+                  "in hls4ml's arithmetic, its %lld vertices must be a power of two that the "
+                  "ReuseFactor %lld divides",
+                  (long long)vertices, (long long)blocks);
+        blocks = 1;
+    }
+    int integer = tj_ceil_log2(tj_max(blocks, vertices / blocks));
+    tj_elem distance = tj_fixed_type(DISTANCE_INTEGER, DISTANCE_FRACTION, false);
+    distance.overflow = TJ_SATURATE;
+    tj_garnet_types types = {type_or(l, "edge_weight", 0, true),
+                             type_or(l, "edge_weight_aggr", integer, true),
+                             type_or(l, "aggr", integer + SAFETY_BITS, false),
+                             type_or(l, "norm", 4, true),
+                             {TJ_PLAIN, distance},
+                             tj_hls4ml_type(l, "result"),
+                             blocks,
+                             .narrows = true,
+                             weight_type,
+                             edge_weights};
+    return tj_lower_garnet(l, node, in, types);
 }

@@ -276,6 +276,8 @@ tj_rule tj_hls4ml_rule(const tj_node *node)
 {
     const tj_op *op = node->op;
     tj_layer layer = tj_layer_of(node);
+    if (tj_garnet_rule(node))
+        return tj_hls4ml_garnet;
     if (node->source || tj_is_kind(&layer, "LayerNormalization MultiHeadAttention Other"))
         return NULL;
     if ((op == &tj_op_dense || op == &tj_op_conv) && tj_product_rule(node))

@@ -1,43 +1,18 @@
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-
+/* The types that hls4ml infers. */
 #include "targets/fpga/hls4ml/arithmetic.h"
-
-static tj_hw_type model_type(const tj_config *config, const char *role)
-{
-    const json_t *precision = tj_member(config->model, "Precision");
-    const char *text = json_string_value(tj_member(precision, role));
-    tj_hw_type type = {TJ_UNSTATED};
-    if (!text && tj_same_key(role, "default"))
-        text = json_string_value(precision);
-    return text && !tj_hw_type_parse(config->arena, text, &type) ? type : (tj_hw_type){TJ_UNSTATED};
-}
-
-static tj_hw_type default_type(const tj_config *config)
-{
-    tj_hw_type type = model_type(config, "default");
-    return tj_is_stated(type) ? type : (tj_hw_type){TJ_PLAIN, tj_fixed_type(6, 10, false)};
-}
 
 /* The model's own default is never "auto" there, so it stands for hls4ml's. */
 bool tj_hls4ml_is_auto(const tj_config *config, const tj_layer *layer, const char *role)
 {
     tj_hw_type own = tj_config_type(config, layer, role, TJ_BY_NAME | TJ_BY_CLASS);
-    return (own.encoding ? own : model_type(config, role)).encoding == TJ_AUTO;
-}
-
-tj_hw_type tj_hls4ml_type(const tj_lowering *l, const char *role)
-{
-    tj_hw_type type = tj_stated(l, role);
-    return tj_is_stated(type) ? type : default_type(&l->config);
+    return (own.encoding ? own : tj_model_type(config, role)).encoding == TJ_AUTO;
 }
 
 tj_hw_type tj_hls4ml_type_or(const tj_lowering *l, const char *role, tj_elem inferred)
 {
     if (!tj_hls4ml_is_auto(&l->config, &l->layer, role))
         return tj_hls4ml_type(l, role);
-    tj_hw_type most = model_type(&l->config, "maximum");
+    tj_hw_type most = tj_model_type(&l->config, "maximum");
     if (tj_is_stated(most)) {
         inferred.width =
             (uint8_t)tj_min(inferred.width ? inferred.width : UINT8_MAX, most.elem.width);
@@ -72,13 +47,4 @@ bool tj_hls4ml_drops_linear(const tj_config *config, const tj_layer *before, con
            && tj_is_kind(before, "Dense Conv1D Conv2D DepthwiseConv1D DepthwiseConv2D "
                                  "SeparableConv1D SeparableConv2D BatchNormalization Activation "
                                  "HardActivation ParametrizedActivation PReLU Softmax");
-}
-
-void tj_round_as_printed(tj_numbers_in *numbers, tj_elem type)
-{
-    char text[512];
-    for (double *x = numbers->at; x < numbers->at + numbers->count; x++)
-        if (snprintf(text, sizeof text, "%.*f", (int)tj_max(tj_fraction_bits(type), 0), *x)
-            < (int)sizeof text)
-            *x = strtod(text, NULL);
 }

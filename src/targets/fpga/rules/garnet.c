@@ -5,14 +5,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "targets/fpga/hls4ml/arithmetic.h"
+#include "targets/fpga/rules/rules.h"
 #include "targets/fpga/sample_graph.h"
 
 enum { VERTEX = 0, AGGREGATOR = 1, LAST = 2 }; /* the axes of every tensor here */
 
 typedef struct {
     tj_lowering *l;
-    tj_garnet_types types; /* those that are not stated are chosen */
+    tj_garnet_types types;
     int64_t vertices, features, aggregators, filters;
     tj_signal x, count, edges;
     tj_value *is_counted;
@@ -66,10 +66,7 @@ static tj_signal each_in(const garnet *g, tj_signal terms, tj_hw_type type)
 static tj_signal parameters(const garnet *g, tj_numbers_in numbers, const char *role,
                             bool are_whole)
 {
-    tj_hw_type type = {are_whole ? TJ_AUTO : TJ_UNSTATED};
-    if (g->l->config.as_hls4ml)
-        type = tj_hls4ml_garnet_weight_type(&numbers, are_whole);
-    return tj_weights(g->l, &numbers, role, type);
+    return tj_weights(g->l, &numbers, role, g->types.weight_type(&numbers, are_whole));
 }
 
 /* rows[i] W_output, as [i, aggregator, filter]. */
@@ -105,14 +102,7 @@ static void find_edges(garnet *g, tj_signal **in)
     tj_signal d = sum_from(g, shaped(g, start, 1, g->aggregators, 1),
                            each_in(g, times(g, g->x, w), g->types.distance), LAST,
                            g->types.distance, "distance");
-    if (l->config.as_hls4ml) {
-        g->edges = tj_hls4ml_edge_weights(l, d, g->types.edge_weight.elem);
-    } else {
-        d = tj_clamped(l, d, -8, 8); /* where the weight has long been 0 */
-        tj_signal square = kept(g, times(g, d, d), (tj_hw_type){0}, "square");
-        g->edges = tj_tabulate(l, tj_combine(l, TJ_SUB, tj_exactly(l, 0), square),
-                               (tj_curve){&tj_op_map[TJ_EXP]}, "edge_weight");
-    }
+    g->edges = g->types.edge_weights(l, d, g->types.edge_weight.elem);
     g->edges = tj_choose(l, g->is_counted, g->edges, tj_exactly(l, 0));
 }
 
@@ -125,7 +115,7 @@ static tj_signal share_of_count(const garnet *g, int64_t block)
                             TJ_NUMBERS(l->b->exprs, g->vertices + 1)};
     for (int64_t i = 1; i <= g->vertices; i++)
         shares.at[i] =
-            l->config.as_hls4ml ? floor((double)block / (double)i) : (double)block / (double)i;
+            g->types.narrows ? floor((double)block / (double)i) : (double)block / (double)i;
     return tj_look_up(l, tj_weights(l, &shares, "norm", g->types.norm), n);
 }
 
@@ -158,7 +148,7 @@ static tj_signal mean_of(const garnet *g, tj_signal x, tj_hw_type type, const ch
 static tj_signal mean_output(const garnet *g, tj_signal bias, tj_signal terms)
 {
     if (!g->by_count) {
-        tj_hw_type own = {g->l->config.as_hls4ml ? TJ_PLAIN : TJ_UNSTATED, bias.value->type.elem};
+        tj_hw_type own = {g->types.narrows ? TJ_PLAIN : TJ_UNSTATED, bias.value->type.elem};
         bias = each_in(g, times(g, each_in(g, bias, g->types.aggr), g->count), g->types.aggr);
         bias = over(g, bias, g->vertices);
         if (tj_is_stated(own))
@@ -193,21 +183,19 @@ static void take_inputs(garnet *g, tj_signal **in)
     g->is_counted = tj_test(l, TJ_LESS_EQUAL, tj_exact_constant(l, &places, NULL), g->count);
 }
 
-static tj_signal lower_garnet(tj_lowering *l, const tj_node *node, tj_signal **in)
+tj_signal tj_lower_garnet(tj_lowering *l, const tj_node *node, tj_signal **in,
+                          tj_garnet_types types)
 {
     garnet g = {l,
-                {tj_stated(l, "edge_weight"), tj_stated(l, "edge_weight_aggr"),
-                 tj_stated(l, "aggr"), tj_stated(l, "norm"), .blocks = 1},
+                types,
                 tj_dim(node->in[0], 1)->number,
                 tj_dim(node->in[0], 2)->number,
                 tj_count(node->in[TJ_GARNET_DISTANCE_B])->number,
                 tj_dim(node->out, -1)->number,
                 .by_count = tj_attr_int(node, "mean_by_nvert")};
-    if (l->config.as_hls4ml)
-        g.types = tj_hls4ml_garnet_types(l, g.vertices);
     take_inputs(&g, in);
     find_edges(&g, in);
-    tj_hw_type as_input = {l->config.as_hls4ml ? TJ_PLAIN : TJ_UNSTATED, g.x.value->type.elem};
+    tj_hw_type as_input = {types.narrows ? TJ_PLAIN : TJ_UNSTATED, g.x.value->type.elem};
     tj_signal edge_means =
         kept(&g, mean_of(&g, g.edges, g.types.edge_weight_aggr, "edge_weight_aggr"),
              g.types.edge_weight, "edge_mean");
@@ -226,10 +214,38 @@ static tj_signal lower_garnet(tj_lowering *l, const tj_node *node, tj_signal **i
     const char *collapse = tj_attr_of(node, "collapse")->text;
     tj_signal y = strcmp(collapse, "mean") ? vertex_outputs(&g, bias, base, collapse)
                                            : mean_output(&g, bias, times(&g, edge_means, base));
-    if (l->config.as_hls4ml)
+    if (tj_is_stated(types.result))
         y = kept(&g, y, g.types.result, "output");
     return tj_moved(y,
                     tj_reshape(l->b, y.value, tj_dims_for_one(l->b->exprs, tj_shape(node->out))));
+}
+
+static tj_hw_type chosen_weight_type(const tj_numbers_in *numbers, bool are_whole)
+{
+    (void)numbers;
+    return (tj_hw_type){are_whole ? TJ_AUTO : TJ_UNSTATED};
+}
+
+static tj_signal tabulated_edge_weights(tj_lowering *l, tj_signal distance, tj_elem type)
+{
+    (void)type;
+    distance = tj_clamped(l, distance, -8, 8); /* where the weight has long been 0 */
+    tj_signal square = tj_combine(l, TJ_MUL, distance, distance);
+    square = tj_ready(l, &square, "square");
+    return tj_tabulate(l, tj_combine(l, TJ_SUB, tj_exactly(l, 0), square),
+                       (tj_curve){&tj_op_map[TJ_EXP]}, "edge_weight");
+}
+
+static tj_signal lower_garnet(tj_lowering *l, const tj_node *node, tj_signal **in)
+{
+    tj_garnet_types types = {tj_stated(l, "edge_weight"),
+                             tj_stated(l, "edge_weight_aggr"),
+                             tj_stated(l, "aggr"),
+                             tj_stated(l, "norm"),
+                             .blocks = 1,
+                             .weight_type = chosen_weight_type,
+                             tabulated_edge_weights};
+    return tj_lower_garnet(l, node, in, types);
 }
 
 tj_rule tj_garnet_rule(const tj_node *node)

@@ -1,7 +1,7 @@
 /* Rules for the scalar functions that fixed point computes exactly. */
 #include <math.h>
 
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
 
 /* Far enough below any logit that its exponential is nothing. */
 static const double MASKED = -1e8;

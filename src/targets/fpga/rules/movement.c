@@ -1,7 +1,7 @@
 /* Rules for the operators that only move elements. */
 #include <math.h>
 
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
 #include "targets/fpga/sample_graph.h"
 
 enum { FILL_BITS = 16 };

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "targets/fpga/lowering.h"
 #include "targets/fpga/reuse.h"
+#include "targets/fpga/rules/rules.h"
 #include "targets/fpga/sample_graph.h"
 
 static double weight_at(const tj_signal *w, int64_t i)

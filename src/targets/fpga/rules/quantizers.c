@@ -3,7 +3,17 @@
 
 #include <math.h>
 
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
+
+/* Whether the configuration puts another type in place of this quantizer's. */
+static bool is_overruled(const tj_lowering *l, const tj_node *quantizer)
+{
+    TJ_EACH_USE(use, quantizer->out) {
+        if (tj_same_layer(quantizer, use->node) || l->is_in_loop)
+            return false;
+    }
+    return tj_is_stated(tj_config_type(&l->config, &l->layer, "result", TJ_BY_NAME));
+}
 
 static tj_signal lower_identity(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
@@ -13,7 +23,7 @@ static tj_signal lower_identity(tj_lowering *l, const tj_node *node, tj_signal *
 
 static tj_signal lower_to_fixed(tj_lowering *l, const tj_node *node, tj_signal **in)
 {
-    if (tj_is_overruled(l, node))
+    if (is_overruled(l, node))
         return *in[0];
     return tj_cast_to(l, *in[0], tj_attr_of(node, "type")->elem, "quantized", false);
 }
@@ -156,4 +166,9 @@ tj_rule tj_quantizer_rule(const tj_node *node)
            : op == &tj_op_to_binary  ? lower_to_binary
            : op == &tj_op_to_ternary ? lower_to_ternary
                                      : NULL;
+}
+
+bool tj_is_quantizer(const tj_node *node)
+{
+    return (tj_quantizer_rule(node) && node->op != &tj_op_identity) || tj_note(node, "quantizes");
 }

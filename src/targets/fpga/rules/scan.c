@@ -2,7 +2,7 @@
  * range is found first, by lowering the step on trial. */
 #include <math.h>
 
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
 #include "targets/fpga/sample_graph.h"
 
 enum { TRIAL_STEPS = 6, RAW_FRACTION = 32 };

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
 
 enum {
     WIDEST_UNSHIFTED = 22, /* logits that span more than this have exponentials too far apart */

@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "ir/interpret.h"
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/rules/rules.h"
 
 enum {
     MOST_SIZE_BITS = 16,
