@@ -16,7 +16,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { LARGEST_COPIED_FILE = 1 << 18 };
+enum {
+    LARGEST_COPIED_FILE = 1 << 18,
+    MOST_RESIDENT = 1 << 23 /* bytes of a mapped file that is gone through */
+};
 
 tj_status tj_system_failure(tj_arena *arena, const char *doing, const char *path)
 {
@@ -69,21 +72,26 @@ tj_status tj_read_file(tj_arena *arena, const char *path, tj_bytes *contents)
     return status;
 }
 
-static void evict(tj_bytes bytes)
+void tj_evict(tj_bytes bytes)
 {
     if (bytes.mapped)
         madvise((void *)bytes.data, bytes.size, MADV_DONTNEED);
 }
 
+static size_t stretch_from(tj_bytes bytes, size_t start)
+{
+    return (size_t)tj_min((int64_t)(bytes.size - start), MOST_RESIDENT);
+}
+
 static bool write_all(int file, tj_bytes bytes)
 {
     for (size_t done = 0; done < bytes.size;) {
-        ssize_t count = write(file, (const char *)bytes.data + done, bytes.size - done);
+        ssize_t count = write(file, (const char *)bytes.data + done, stretch_from(bytes, done));
         if (count < 0 && errno != EINTR)
             return false;
         done += (size_t)tj_max(count, 0);
+        tj_evict(bytes);
     }
-    evict(bytes);
     return true;
 }
 
@@ -136,10 +144,22 @@ tj_status tj_replace_file(tj_arena *arena, const char *path, const tj_bytes *par
     return TJ_OK;
 }
 
+static XXH128_hash_t hash_in_stretches(XXH3_state_t *state, tj_bytes bytes)
+{
+    XXH3_128bits_reset(state);
+    for (size_t done = 0; done < bytes.size; done += MOST_RESIDENT) {
+        XXH3_128bits_update(state, (const char *)bytes.data + done, stretch_from(bytes, done));
+        tj_evict(bytes);
+    }
+    return XXH3_128bits_digest(state);
+}
+
 const char *tj_digest(tj_arena *arena, tj_bytes bytes)
 {
-    XXH128_hash_t hash = XXH3_128bits(bytes.data, bytes.size);
-    evict(bytes);
+    XXH3_state_t *state = bytes.mapped ? XXH3_createState() : NULL;
+    XXH128_hash_t hash =
+        state ? hash_in_stretches(state, bytes) : XXH3_128bits(bytes.data, bytes.size);
+    XXH3_freeState(state);
     return tj_format(arena, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
 }
 

@@ -22,6 +22,8 @@ tj_status tj_write_file(tj_arena *arena, const char *path, mode_t mode, const tj
                         int count);
 /* Makes or replaces a file, all at once or not at all. */
 tj_status tj_replace_file(tj_arena *arena, const char *path, const tj_bytes *parts, int count);
+/* Lets a mapped file leave memory. Its contents can still be read. */
+void tj_evict(tj_bytes bytes);
 /* A 128-bit hash in hexadecimal. A mapped file leaves memory again afterwards. */
 const char *tj_digest(tj_arena *arena, tj_bytes bytes);
 tj_bytes tj_bytes_of(const char *text);

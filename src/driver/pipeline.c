@@ -167,9 +167,10 @@ static tj_status attach_samples(const trijet_compiler *compiler, tj_graph *graph
 static tj_onnx_source onnx_source(const trijet_compiler *c, tj_arena *arena,
                                   const tj_source *source)
 {
-    return (tj_onnx_source){source->bytes.data, source->bytes.size, data_folder(arena, source),
-                            c->shapes.at,       c->shapes.count,    c->constants.at,
-                            c->constants.count, c->untied};
+    return (tj_onnx_source){
+        source->bytes.data, source->bytes.size, data_folder(arena, source),
+        c->shapes.at,       c->shapes.count,    c->constants.at,
+        c->constants.count, c->untied,          .is_mapped = source->bytes.mapped};
 }
 
 tj_status tj_describe_source(const trijet_compiler *compiler, tj_arena *arena,
@@ -346,6 +347,7 @@ static tj_status compile(tj_arena *arena, void *argument)
     if (c->target->hardware && c->target->hardware->check)
         TJ_TRY(c->target->hardware->check(graph));
     tj_report(&c->progress, "generating", 0, 1);
+    tj_put_attr(arena, &graph->module->settings, TJ_INT("last_write", 1));
     TJ_TRY(c->target->write(graph, &product));
     TJ_TRY(c->target->hardware ? tj_project_build(c, graph, b->folder, &product)
                                : tj_cc_build(arena, &product, b->folder, &c->progress));

@@ -2,10 +2,12 @@
 
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import bad_files
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 from small_models import model_of, network
@@ -147,3 +149,41 @@ def test_a_formula_that_doubles_at_each_step_is_refused():
     with pytest.raises(trijet.Error, match="too long unless open sizes are pinned"):
         trijet.compile(model)
     assert trijet.compile(model, shapes={"x0": [2]}).outputs[0].shape == (42,)
+
+
+def peak_kibibytes(path):
+    """Of a process that compiles it. VmHWM, unlike ru_maxrss, owes nothing to the parent."""
+    code = (
+        "import sys, trijet; trijet.compile(sys.argv[1], threads=1);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", code, path]))
+
+
+@pytest.mark.parametrize(("operator", "is_external"), [("Gemm", True), ("MatMul", False)])
+def test_compiling_holds_the_weights_once(tmp_path, operator, is_external):
+    def peak_with(layers):
+        rng, port = np.random.default_rng(0), ("float32", [4, 1024])
+        weights = {f"w{i}": rng.random((1024, 1024), np.float32) for i in range(layers)}
+        options = {"transB": 1} if operator == "Gemm" else {}
+        nodes = []
+        for i in range(layers):
+            nodes += [make_node(operator, [f"x{i}", f"w{i}"], [f"p{i}"], **options)]
+            nodes += [make_node("Relu", [f"p{i}"], [f"x{i + 1}"])]
+        path = tmp_path / f"{layers}.onnx"
+        model = model_of(nodes, {"x0": port}, {f"x{layers}": port}, weights)
+        onnx.save(model, path, save_as_external_data=is_external, location=f"{layers}.data")
+        return peak_kibibytes(path)
+
+    assert peak_with(20) - peak_with(4) < 1.3 * 16 * 4096
+
+
+def test_external_weights_serve_a_second_reader(tmp_path):
+    w = np.random.default_rng(0).random((64, 64), np.float32)
+    nodes = [make_node("Gemm", ["x", "w"], ["a"], transB=1), make_node("Gemm", ["a", "w"], ["y"])]
+    port = ("float32", [64, 64])
+    model = model_of(nodes, {"x": port}, {"y": port, "w": port}, {"w": w})
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    y, same = trijet.compile(tmp_path / "m.onnx")(np.eye(64, dtype=np.float32))
+    np.testing.assert_allclose(y, w.T @ w, rtol=1e-5)
+    np.testing.assert_array_equal(same, w)

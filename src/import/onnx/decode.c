@@ -1,4 +1,5 @@
 /* From bytes to messages, or to the reason why these bytes are no model. */
+#include "base/files.h"
 #include "import/onnx/model.h"
 
 enum {
@@ -7,6 +8,7 @@ enum {
     STACK_BUDGET = 384 * 1024,
     /* An allocation of this size is a blob, so that weights become constants without a copy. */
     LARGE = 4096,
+    HUGE_TENSOR = 1 << 20,
 };
 
 typedef struct {
@@ -25,6 +27,8 @@ static void *allocate(void *context, size_t size)
     }
     if (size < LARGE)
         return tj_alloc(scratch, size);
+    const tj_onnx_source *source = d->model->source;
+    tj_evict((tj_bytes){source->bytes, source->size, source->is_mapped && size >= HUGE_TENSOR});
     tj_blob *blob = tj_blob_new(size);
     if (!blob) {
         d->failure = "out of memory";

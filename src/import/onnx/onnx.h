@@ -29,6 +29,7 @@ typedef struct {
     tj_strings untied;         /* names of sizes that need not be equal wherever they stand */
     tj_onnx_needs needs;       /* out */
     tj_strings external_files; /* out: those that were read, relative to `folder` */
+    bool is_mapped; /* from a file, so that `bytes` may leave memory once they are copied */
 } tj_onnx_source;
 
 /* A node in a domain other than ONNX's own becomes the registry's operator "domain.op_type"; in the

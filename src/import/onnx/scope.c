@@ -1,5 +1,6 @@
 /* Names, and the order in which nodes are imported. */
 #include "import/onnx/model.h"
+#include "ir/links.h"
 
 typedef enum { WAITING, STARTED, DONE } progress;
 
@@ -108,10 +109,39 @@ void tj_onnx_list_reads(tj_onnx_model *model, const TjOnnx__Node *node, tj_strin
     }
 }
 
+/* These keep only a transposed copy of their weights. External ones that nothing has asked for yet
+ * can then be freed at once, and read again if need be. */
+static binding *weights_read_first(const tj_onnx_scope *scope, const TjOnnx__Node *node)
+{
+    const bool is_transpose = !strcmp(node->op_type, "Transpose");
+    if (node->n_inputs <= !is_transpose
+        || (!is_transpose && strcmp(node->op_type, "Gemm") != 0
+            && strcmp(node->op_type, "Conv") != 0))
+        return NULL;
+    binding *weights = find(scope, node->inputs[!is_transpose]);
+    return weights && !weights->value && weights->initializer
+                   && weights->initializer->n_external_data
+               ? weights
+               : NULL;
+}
+
+static void forget_if_folded(binding *weights, const tj_value *result)
+{
+    const tj_value *value = weights->value;
+    tj_node *user = value && value->use_count == 1 ? value->uses->node : NULL;
+    if (user && user->op == &tj_op_transpose && user->out != result && tj_is_dead(user)) {
+        tj_erase(user);
+        weights->value = NULL;
+    }
+}
+
 static void finish(tj_onnx_scope *scope, task *t)
 {
     tj_value **results = TJ_NEW(&scope->model->scratch, tj_value *, t->node->n_outputs);
+    binding *weights = weights_read_first(scope, t->node);
     tj_onnx_import_node(scope, t->node, results);
+    if (weights && t->node->n_outputs == 1 && !scope->b->status)
+        forget_if_folded(weights, results[0]);
     for (size_t i = 0; i < t->node->n_outputs; i++) {
         binding *output = tj_onnx_find(&scope->names, t->node->outputs[i]);
         if (output && output->producer == t) {

@@ -1,4 +1,5 @@
-/* The cpu target. It reads the module's settings "cpu", "threads" and "name". */
+/* The cpu target. It reads the module's settings "cpu", "threads" and "name". With
+ * "last_write", writing a graph frees its weights as they are packed. */
 #ifndef TJ_TARGETS_CPU_CPU_H
 #define TJ_TARGETS_CPU_CPU_H
 
