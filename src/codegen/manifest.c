@@ -1,5 +1,7 @@
 #include "codegen/manifest.h"
 
+#include "ir/rows.h"
+
 #include "base/json.h"
 #include "ir/view.h"
 #include "trijet/flow.h"
@@ -66,6 +68,21 @@ static tj_origin origin_of(const tj_value *value, const tj_value **holder)
         value = value->uses->node->out;
     *holder = value;
     return value->origin;
+}
+
+json_t *tj_rows_json(const tj_graph *graph)
+{
+    tj_rows rows = tj_find_rows(graph);
+    if (rows.mixing) {
+        const char *name = rows.mixing->layer ? rows.mixing->layer : rows.mixing->op->name;
+        return json_pack("{so}", "mixed_at", tj_name_json(graph->module->arena, name));
+    }
+    if (!rows.is_batched)
+        return json_object();
+    json_t *batched = json_array();
+    for (int i = 0; i < graph->inputs.count; i++)
+        json_array_append_new(batched, json_boolean(rows.is_batched[i]));
+    return json_pack("{so}", "batched", batched);
 }
 
 json_t *tj_kernel_json(const tj_program *p, const tj_node *call, const char *name, tj_expr flops)

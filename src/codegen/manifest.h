@@ -8,6 +8,8 @@
 json_t *tj_name_json(tj_arena *arena, const char *name);
 /* An entry of "inputs" or "outputs". */
 json_t *tj_port_json(tj_arena *arena, const char *name, const tj_type *type);
+/* The key "rows", of a graph as it was imported. */
+json_t *tj_rows_json(const tj_graph *graph);
 /* An entry of "kernels". */
 json_t *tj_kernel_json(const tj_program *p, const tj_node *call, const char *name, tj_expr flops);
 /* Makes an entry stand for several kernels that run as one, with the lists of all. Takes `parts`.

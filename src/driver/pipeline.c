@@ -8,6 +8,7 @@
 
 #include "base/template.h"
 #include "codegen/cc.h"
+#include "codegen/manifest.h"
 #include "driver/cache.h"
 #include "driver/design.h"
 #include "driver/error.h"
@@ -63,16 +64,22 @@ static tj_status find_weights(tj_arena *arena, const char *json, const char **fo
                             json, stem, json, endings[0]);
 }
 
-/* Those of a Keras model that lie in a file of their own. */
+tj_status tj_weights_path(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
+                          const char **path)
+{
+    *path = c->weights;
+    if (*path && !is_keras(source))
+        return tj_fail(arena, "the option \"weights\" is for Keras models");
+    if (!*path && is_json(source))
+        *path = tj_json_text(c->config, "KerasH5");
+    return !*path && is_json(source) ? find_weights(arena, source->path, path) : TJ_OK;
+}
+
 static tj_status read_weights(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
                               tj_bytes *weights)
 {
-    const char *path = c->weights;
-    if (path && !is_keras(source))
-        return tj_fail(arena, "the option \"weights\" is for Keras models");
-    if (!path && is_json(source))
-        path = tj_json_text(c->config, "KerasH5");
-    TJ_TRY(!path && is_json(source) ? find_weights(arena, source->path, &path) : TJ_OK);
+    const char *path;
+    TJ_TRY(tj_weights_path(c, arena, source, &path));
     return path ? tj_read_file(arena, path, weights) : TJ_OK;
 }
 
@@ -340,6 +347,7 @@ static tj_status compile(tj_arena *arena, void *argument)
     tj_cache cache = {0};
     if (setting(c, "tune")->i && !tj_cache_open(arena, &cache))
         tj_put_attr(arena, &graph->module->settings, TJ_TEXT("tuning_cache", cache.path));
+    json_t *rows = c->target->hardware ? NULL : tj_json_keep(arena, tj_rows_json(graph));
     tj_report(&c->progress, "optimizing", 0, 1);
     TJ_TRY(c->target->hardware
                ? tj_design(c, graph)
@@ -351,6 +359,8 @@ static tj_status compile(tj_arena *arena, void *argument)
     TJ_TRY(c->target->write(graph, &product));
     TJ_TRY(c->target->hardware ? tj_project_build(c, graph, b->folder, &product)
                                : tj_cc_build(arena, &product, b->folder, &c->progress));
+    if (rows)
+        json_object_set(product.manifest, "rows", rows);
     return write_manifest(c, graph->module, &product, &external_files, b->folder);
 }
 

@@ -11,6 +11,9 @@ typedef struct {
 } tj_source;
 
 tj_status tj_source_read(tj_arena *arena, const char *path, tj_source *source);
+/* The file of a Keras model's weights, if they have one of their own; else null. */
+tj_status tj_weights_path(const trijet_compiler *c, tj_arena *arena, const tj_source *source,
+                          const char **path);
 /* The graph before any pass, in a module that has the compiler's settings. */
 tj_status tj_import(const trijet_compiler *compiler, tj_arena *arena, const tj_source *source,
                     tj_graph **graph, tj_strings *external_files);
