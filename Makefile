@@ -3,8 +3,9 @@
 BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev \
 	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libhdf5-dev libyaml-dev \
 	libcmocka-dev
-TEST_PACKAGES = tcl iverilog verilator yosys
-TEST_PYTHON_PACKAGES = onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*'
+TEST_PACKAGES = tcl iverilog verilator yosys qemu-user
+TEST_PYTHON_PACKAGES = onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*' \
+	'dask[array,distributed]' matplotlib
 LINT_PACKAGES = clang-format clang-tidy
 FUZZ_PACKAGES = clang libclang-rt-dev
 PYTHON ?= python3

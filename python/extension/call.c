@@ -274,6 +274,12 @@ static PyObject *invoke_in(frame f, py_model *self, PyObject *given, bool by_nam
     return result;
 }
 
+static PyObject *invoke_on_host(py_model *self, PyObject *given, bool by_name, bool unwrap)
+{
+    PyObject *result = invoke_in((frame){0}, self, given, by_name, unwrap);
+    return result ? result : py_map_if_lazy((PyObject *)self, given, unwrap);
+}
+
 /* Gives None if the inputs are not on a GPU, or not all there. */
 static PyObject *invoke_on_device(py_model *self, PyObject *given, bool by_name)
 {
@@ -299,10 +305,10 @@ static PyObject *invoke_on_device(py_model *self, PyObject *given, bool by_name)
 static PyObject *invoke(py_model *self, PyObject *given, bool by_name, bool unwrap)
 {
     if (!self->model->device)
-        return invoke_in((frame){0}, self, given, by_name, unwrap);
+        return invoke_on_host(self, given, by_name, unwrap);
     PyObject *outputs = invoke_on_device(self, given, by_name), *result = NULL;
     if (outputs == Py_None)
-        result = invoke_in((frame){0}, self, given, by_name, unwrap);
+        result = invoke_on_host(self, given, by_name, unwrap);
     else if (outputs)
         result =
             Py_XNewRef(unwrap && self->output_count == 1 ? PyList_GetItem(outputs, 0) : outputs);

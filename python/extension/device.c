@@ -41,7 +41,8 @@ static bool parse_array(PyObject *description, trijet_array *array)
     *array =
         (trijet_array){.rank = (int)PyTuple_Size(shape),
                        .data = (void *)(uintptr_t)address}; // NOLINT(performance-no-int-to-ptr)
-    while (array->dtype < TRIJET_BOOL && strcmp(trijet_dtype_name(array->dtype), dtype) != 0)
+    while (array->dtype < TRIJET_DTYPE_COUNT - 1
+           && strcmp(trijet_dtype_name(array->dtype), dtype) != 0)
         array->dtype++;
     for (int axis = 0; axis < array->rank && axis < TRIJET_MAX_RANK; axis++)
         array->dims[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
@@ -57,8 +58,7 @@ static PyObject *description_of(const trijet_array *array)
                          trijet_dtype_name(array->dtype), shape);
 }
 
-/* The inputs, then room for the outputs or those that follow in the list. The caller frees it. */
-static trijet_array *parse_arrays(const py_model *self, PyObject *list, int count)
+trijet_array *py_parse_arrays(const py_model *self, PyObject *list, int count)
 {
     trijet_array *arrays =
         PyMem_Calloc((size_t)self->input_count + (size_t)self->output_count + 1, sizeof *arrays);
@@ -83,7 +83,7 @@ PyObject *py_device(PyObject *self, PyObject *unused)
 PyObject *py_device_outputs(PyObject *object, PyObject *inputs)
 {
     const py_model *self = (py_model *)object;
-    trijet_array *arrays = parse_arrays(self, inputs, self->input_count);
+    trijet_array *arrays = py_parse_arrays(self, inputs, self->input_count);
     if (!arrays)
         return NULL;
     trijet_error *error = trijet_output_shapes(self->model, arrays, arrays + self->input_count);
@@ -105,7 +105,8 @@ PyObject *py_run_device(PyObject *object, PyObject *arguments)
         return NULL;
     void *handle = PyLong_AsVoidPtr(stream);
     trijet_array *arrays =
-        PyErr_Occurred() ? NULL : parse_arrays(self, list, self->input_count + self->output_count);
+        PyErr_Occurred() ? NULL
+                         : py_parse_arrays(self, list, self->input_count + self->output_count);
     if (!arrays)
         return NULL;
     PyThreadState *paused = PyEval_SaveThread();

@@ -34,7 +34,7 @@ typedef struct {
 
 /* module.c */
 
-extern PyObject *py_error;
+extern PyObject *py_error, *py_lazy_input;
 /* Raises trijet.Error, frees the error, and returns null. */
 PyObject *py_raise(trijet_error *error);
 PyObject *py_none_or_raise(trijet_error *error);
@@ -69,6 +69,8 @@ PyObject *py_archive(PyObject *self, PyObject *arguments);
 
 /* device.c */
 
+/* The inputs, then room for the outputs or those that follow in the list. The caller frees it. */
+trijet_array *py_parse_arrays(const py_model *self, PyObject *list, int count);
 PyObject *py_device(PyObject *self, PyObject *unused);
 PyObject *py_device_outputs(PyObject *object, PyObject *inputs);
 PyObject *py_run_device(PyObject *object, PyObject *arguments);
@@ -78,6 +80,13 @@ PyObject *py_from_dlpack(PyObject *module, PyObject *capsule);
  */
 bool py_view_tensor(PyObject *object, trijet_dtype dtype, trijet_array *array);
 PyObject *py_to_dlpack(PyObject *module, PyObject *arguments);
+
+/* blocks.c */
+
+/* After a call failed: if that was for a Dask array, the lazy result; else null. */
+PyObject *py_map_if_lazy(PyObject *model, PyObject *given, bool unwrap);
+PyObject *py_run_alone(PyObject *module, PyObject *is_alone);
+PyObject *py_run_rows(PyObject *object, PyObject *arguments);
 
 /* call.c */
 

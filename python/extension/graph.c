@@ -52,7 +52,8 @@ static tj_status open_source(tj_arena *scratch, void *argument)
         TJ_TRY(tj_source_read(arena, o->source.path, &o->source));
     else
         o->source.bytes.data = tj_copy(arena, o->source.bytes.data, o->source.bytes.size);
-    TJ_TRY(tj_import(s->compiler, arena, &o->source, &s->layers, NULL));
+    TJ_TRY(tj_import(s->compiler, arena, &o->source, &s->layers, &s->external_files));
+    TJ_TRY(tj_weights_path(s->compiler, arena, &o->source, &s->weights_path));
     s->module = s->layers->module;
     s->design = tj_is_design(s->layers) ? s->layers : NULL;
     return TJ_OK;

@@ -1,7 +1,7 @@
 /* The module, and making, saving and describing models. */
 #include "extension.h"
 
-PyObject *py_error;
+PyObject *py_error, *py_lazy_input;
 
 PyObject *py_decoded(const char *text)
 {
@@ -115,6 +115,7 @@ static PyMethodDef methods[] = {
     {"_simulate", py_simulate, METH_VARARGS},
     {"_emulate", py_emulate, METH_VARARGS},
     {"_archive", py_archive, METH_VARARGS},
+    {"_run_rows", py_run_rows, METH_VARARGS},
     {"_device", py_device, METH_NOARGS},
     {"_device_outputs", py_device_outputs, METH_O},
     {"_run_device", py_run_device, METH_VARARGS},
@@ -146,6 +147,7 @@ static PyObject *digest(PyObject *module, PyObject *contents)
 
 static PyMethodDef functions[] = {{"project", py_project, METH_VARARGS},
                                   {"digest", digest, METH_O},
+                                  {"run_alone", py_run_alone, METH_O},
                                   {"reuse_factors", py_reuse_factors, METH_VARARGS},
                                   {"from_dlpack", py_from_dlpack, METH_O},
                                   {"to_dlpack", py_to_dlpack, METH_VARARGS},
@@ -165,7 +167,9 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = PyModule_Create(&definition);
     py_error =
         module ? PyErr_NewExceptionWithDoc("trijet.Error", "Every refusal.", NULL, NULL) : NULL;
-    if (!py_error || PyModule_AddObjectRef(module, "Error", py_error) < 0
+    py_lazy_input = py_error ? PyErr_NewException("trijet._core.LazyInput", py_error, NULL) : NULL;
+    if (!py_lazy_input || PyModule_AddObjectRef(module, "LazyInput", py_lazy_input) < 0
+        || PyModule_AddObjectRef(module, "Error", py_error) < 0
         || !add_type(module, PyType_FromSpec(&model_spec))
         || !add_type(module, py_new_compiler_type()) || !add_type(module, py_new_graph_type())
         || PyModule_AddStringConstant(module, "version", TRIJET_VERSION) < 0)

@@ -333,14 +333,26 @@ static const struct {
     tj_status (*serve)(py_request *r);
     request_kind kind;
 } requests[] = {
-    {"describe", describe, LOOKS},        {"nodes", list_nodes, LOOKS},
-    {"contents", read_contents, LOOKS},   {"annotate", annotate, LOOKS},
-    {"set_attrs", set_attrs, EDITS},      {"make", make, EDITS},
-    {"constant", make_constant, EDITS},   {"replace", replace, EDITS},
-    {"set_operand", set_operand, EDITS},  {"remove", remove_node, EDITS},
-    {"layers", py_make_layers, CONVERTS}, {"design", py_make_design, CONVERTS},
-    {"apply", py_apply, CONVERTS},        {"config", py_generate_config, CONVERTS},
-    {"explain", py_explain, CONVERTS},    {"text", py_design_text, CONVERTS},
+    {"describe", describe, LOOKS},
+    {"nodes", list_nodes, LOOKS},
+    {"contents", read_contents, LOOKS},
+    {"annotate", annotate, LOOKS},
+    {"set_attrs", set_attrs, EDITS},
+    {"make", make, EDITS},
+    {"constant", make_constant, EDITS},
+    {"replace", replace, EDITS},
+    {"set_operand", set_operand, EDITS},
+    {"remove", remove_node, EDITS},
+    {"layers", py_make_layers, CONVERTS},
+    {"design", py_make_design, CONVERTS},
+    {"apply", py_apply, CONVERTS},
+    {"config", py_generate_config, CONVERTS},
+    {"explain", py_explain, CONVERTS},
+    {"text", py_design_text, CONVERTS},
+    {"companions", py_list_companions, CONVERTS},
+    {"samples", py_read_samples, CONVERTS},
+    {"evaluate", py_evaluate, CONVERTS},
+    {"estimate", py_estimate, CONVERTS},
 };
 
 static tj_status check_allowed(const py_request *r, request_kind kind)

@@ -17,6 +17,8 @@ typedef struct {
     bool is_broken;     /* a flow failed halfway */
     tj_nodes nodes;     /* by number */
     tj_table numbers;
+    const char *weights_path; /* these two were read beside the model's own file */
+    tj_strings external_files;
 } py_session;
 
 typedef struct {
@@ -35,5 +37,8 @@ tj_status py_answer(tj_arena *scratch, py_request *request);
 /* conversion.c: the requests that work on a whole model. */
 tj_status py_make_layers(py_request *r), py_make_design(py_request *r), py_apply(py_request *r),
     py_generate_config(py_request *r), py_explain(py_request *r), py_design_text(py_request *r);
+/* assessment.c: those that a sweep needs. */
+tj_status py_list_companions(py_request *r), py_read_samples(py_request *r),
+    py_evaluate(py_request *r), py_estimate(py_request *r);
 
 #endif

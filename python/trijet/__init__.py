@@ -9,6 +9,7 @@ from trijet._model import Model, Overflow, Port, load
 from trijet._paths import include_dir, library_dir
 
 if TYPE_CHECKING:
+    from trijet._front import Point, Sweep
     from trijet._session import (
         ExecutionMode,
         ExecutionOrder,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         set_default_logger_severity,
         set_default_logger_verbosity,
     )
+    from trijet._sweep import sweep
 
 __all__ = [
     "ExecutionMode",
@@ -46,19 +48,23 @@ __all__ = [
     "Error",
     "Model",
     "Overflow",
+    "Point",
     "Port",
+    "Sweep",
     "__version__",
     "compile",
     "include_dir",
     "library_dir",
     "load",
+    "sweep",
 ]
+_LAZY = {"Point": "_front", "Sweep": "_front", "sweep": "_sweep"}
 
 
 def __getattr__(name: str) -> Any:
-    """The names of onnxruntime's interface are loaded by their first use."""
+    """Sweeps, and the names of onnxruntime's interface, are loaded by their first use."""
     if name not in __all__:
         raise AttributeError(f"module 'trijet' has no attribute {name!r}")
-    from trijet import _session
+    import importlib
 
-    return getattr(_session, name)
+    return getattr(importlib.import_module("trijet." + _LAZY.get(name, "_session")), name)

@@ -1,12 +1,18 @@
 """Inputs that a model cannot read as they are. The extension imports this when it meets one."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trijet._core import Error
+from trijet._core import Error, LazyInput
+
+
+def is_lazy(given: object) -> bool:
+    dask_array = sys.modules.get("dask.array")
+    return dask_array is not None and isinstance(given, dask_array.Array)
 
 
 def _as_array(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -24,6 +30,8 @@ def _as_array(given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def as_input(given: Any, dtype: np.dtype[Any], name: str, for_emulator: bool) -> NDArray[Any]:
     """The same values, aligned, contiguous and in this machine's byte order."""
+    if is_lazy(given):
+        raise LazyInput(f'input "{name}" is a Dask array, and this call is not lazy: compute it')
     try:
         array = _as_array(given, dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:

@@ -13,6 +13,8 @@ from trijet._core import Error
 from trijet._model import Model, Path, encoded_path
 from trijet._sources import Shapes, is_torch, stored
 
+Setting = tuple[str, bytes, bytes, bytes]
+
 
 def compile(
     source: Any,
@@ -58,7 +60,12 @@ def compile(
 
     compiler.set_config(config)
     with stored(source, example, shapes) as (contents, is_path), compiler.working():
-        return compiler.core.compile(Model, contents, is_path)
+        from trijet._recipe import Origin
+
+        origin = Origin(compiler, source, contents, is_path) if target == "cpu" else None
+        model = compiler.core.compile(Model, contents, is_path)
+        model._origin = origin
+        return model
 
 
 def _encoded(value: object) -> bytes:
@@ -100,19 +107,24 @@ class Compiler:
         self._warnings: list[str] = []
         self.core = _core.Compiler(self._warnings)
         self.installed: dict[tuple[str, str], Any] = {}  # by trijet.passes
+        self.settings: list[Setting] = []  # from which another process can make the same
         self.config: Any = None  # for passes to read
         for path in [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ():
-            self.core.set("plugin", encoded_path(path))
+            self.set("plugin", encoded_path(path))
+
+    def set(self, kind: str, name: bytes, value: bytes = b"", data: bytes = b"") -> None:
+        self.core.set(kind, name, value, data)
+        self.settings.append((kind, name, value, data))
 
     def set_options(self, **options: object) -> None:
         for name, value in options.items():
             if value is not None:
-                self.core.set("option", name.replace("_", "-").encode(), _encoded(value))
+                self.set("option", name.replace("_", "-").encode(), _encoded(value))
 
     def set_paths(self, **paths: Path | None) -> None:
         for name, path in paths.items():
             if path is not None:
-                self.core.set("option", name.encode(), encoded_path(path))
+                self.set("option", name.encode(), encoded_path(path))
 
     def set_shapes(self, shapes: Shapes) -> None:
         try:
@@ -121,7 +133,7 @@ class Compiler:
             message = f"shapes must map input names to lists of integers, not {shapes!r}"
             raise Error(message) from None
         for name, sizes in packed.items():
-            self.core.set("shape", _encoded(name), sizes)
+            self.set("shape", _encoded(name), sizes)
 
     def set_constants(self, constants: Mapping[str, Any]) -> None:
         for name, value in dict(constants).items():
@@ -130,7 +142,7 @@ class Compiler:
             array = widest(name, value)
             kind = "reals" if array.dtype.kind == "f" else "integers"
             sizes = struct.pack(f"{array.ndim}q", *array.shape)
-            self.core.set(kind, _encoded(name), sizes, array.tobytes())
+            self.set(kind, _encoded(name), sizes, array.tobytes())
 
     def untie(self, sizes: str | Sequence[str]) -> None:
         for size in [sizes] if isinstance(sizes, str) else sizes:
@@ -138,7 +150,7 @@ class Compiler:
 
     def set_config(self, config: Path | Mapping[str, Any] | None) -> None:
         if isinstance(config, Mapping):
-            self.core.set("option", b"config-text", config_text(config))
+            self.set("option", b"config-text", config_text(config))
         else:
             self.set_paths(config=config)
 
@@ -150,16 +162,23 @@ class Compiler:
 
         for name, array in named_samples(samples):
             sizes = struct.pack(f"{array.ndim}q", *array.shape)
-            self.core.set("samples", _encoded(name), sizes, array.tobytes())
+            self.set("samples", _encoded(name), sizes, array.tobytes())
+
+    def install_passes(self) -> None:
+        if registry := sys.modules.get("trijet.passes._registry"):
+            registry.install(self)
+
+    def take_warnings(self) -> list[str]:
+        messages, self._warnings[:] = self._warnings[:], []
+        return messages
 
     @contextmanager
     def working(self, with_passes: bool = True) -> Iterator[None]:
         """Brings in the passes written in Python, and gives the warnings afterwards."""
-        if with_passes and (registry := sys.modules.get("trijet.passes._registry")):
-            registry.install(self)
+        if with_passes:
+            self.install_passes()
         try:
             yield
         finally:
-            messages, self._warnings[:] = self._warnings[:], []
-            for message in messages:
+            for message in self.take_warnings():
                 warn(message)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from trijet._recipe import Origin, Recipe
+
 Path = str | os.PathLike[str]
 
 
@@ -42,6 +44,8 @@ def encoded_path(path: Path) -> bytes:
 
 class Model(_core.Model):
     """Call it with its inputs in order, or `run` it on a dict. Threads may share it."""
+
+    _origin: Origin | None = None
 
     def __new__(cls, *arguments: object) -> Model:
         raise _core.Error("a Model comes from trijet.compile or trijet.load")
@@ -80,10 +84,15 @@ class Model(_core.Model):
         outputs = self._emulate(dict(feeds), traces, [])
         return outputs, {name: np.frombuffer(data).reshape(shape) for name, shape, data in traces}
 
-    def overflows(self, feeds: Mapping[str, Any]) -> list[Overflow]:
-        """What overflows on these inputs."""
+    def overflows(self, feeds: Mapping[str, Any]) -> list[Overflow] | Any:
+        """What overflows on these inputs. For Dask arrays, a Delayed list."""
         counts: list[tuple[str, str, str, int]] = []
-        self._emulate(dict(feeds), None, counts)
+        try:
+            self._emulate(dict(feeds), None, counts)
+        except _core.LazyInput:
+            from trijet._dask import count_overflows
+
+            return count_overflows(self, feeds)
         return [Overflow(*count) for count in counts]
 
     def _ports(self, side: str, first: int) -> list[Port]:
@@ -96,15 +105,17 @@ class Model(_core.Model):
 
         return f"<trijet.Model ({text(self.inputs)}) -> ({text(self.outputs)})>"
 
-    def __reduce__(self) -> tuple[Callable[..., Model], tuple[dict[str, bytes]]]:
-        import pathlib
+    def _files(self) -> dict[str, bytes]:
         import tempfile
+
+        from trijet._recipe import files_in
 
         with tempfile.TemporaryDirectory() as folder:
             self.save(folder)
-            paths = [path for path in pathlib.Path(folder).rglob("*") if path.is_file()]
-            files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
-        return from_files, (files,)
+            return files_in(folder)
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[dict[str, bytes]]]:
+        return from_files, (self._files(),)
 
 
 def load(folder: Path) -> Model:
@@ -112,14 +123,14 @@ def load(folder: Path) -> Model:
     return Model._load(encoded_path(folder))
 
 
-def from_files(files: dict[str, bytes]) -> Model:
-    """Stored pickles name this function."""
-    import pathlib
-    import tempfile
+def from_files(files: dict[str, bytes], recipe: Recipe | None = None) -> Model:
+    """Builds the model again if its code does not load here. Stored pickles name this function."""
+    from trijet._recipe import design_recipe, unpacked
 
-    with tempfile.TemporaryDirectory() as folder:
-        for name, contents in files.items():
-            path = pathlib.Path(folder + os.path.normpath("/" + name))  # never outside it
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(contents)
-        return load(folder)
+    try:
+        with unpacked(files) as folder:
+            return load(folder)
+    except _core.Error:
+        if not (recipe := recipe or design_recipe(files)):
+            raise
+        return recipe.compile()

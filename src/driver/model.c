@@ -18,6 +18,18 @@ typedef struct {
     trijet_model *model;
 } request;
 
+static _Thread_local bool runs_alone;
+
+void tj_run_alone(bool is_alone)
+{
+    runs_alone = is_alone;
+}
+
+static int acquire_unless_alone(int threads, int64_t nanoseconds)
+{
+    return runs_alone ? 0 : trijet_pool_1.acquire(threads, nanoseconds);
+}
+
 static tj_status start(tj_arena *scratch, trijet_model *model)
 {
     const tj_folder *folder = &model->folder;
@@ -40,8 +52,9 @@ static tj_status start(tj_arena *scratch, trijet_model *model)
     if (device_entry)
         TJ_TRY(tj_library_symbol(scratch, model->entry, device_entry, (void **)&model->device));
     rt_model *weights = NULL;
+    model->pool = (rt_pool){acquire_unless_alone, trijet_pool_1.run, trijet_pool_1.release};
     int code = model->entry->load(tj_path(scratch, folder->path, folder->weights.name),
-                                  &trijet_pool_1, &weights);
+                                  &model->pool, &weights);
     if (code)
         return tj_fail(scratch, "cannot load the model: %s", model->entry->message(code));
     model->weights = weights;

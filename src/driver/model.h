@@ -46,6 +46,7 @@ struct trijet_model {
     const rt_entry *entry;
     tj_emulator emulator;
     const rt_device_entry *device; /* null unless it is for a GPU */
+    rt_pool pool;
     rt_model *weights;
     _Atomic(struct tj_seat *) seats; /* one for each caller at a time; the list only grows */
     void (*warn)(void *context, const char *message);
@@ -70,6 +71,8 @@ typedef struct {
 typedef int tj_launcher(const trijet_model *model, const tj_bound_call *call, void *context);
 trijet_error *tj_run_by(trijet_model *model, const trijet_array *inputs,
                         const trijet_array *outputs, tj_launcher *launcher, void *context);
+/* Whether the calling thread's runs leave the pool alone, as under another scheduler they must. */
+void tj_run_alone(bool is_alone);
 void tj_free_seats(trijet_model *model);
 
 #endif

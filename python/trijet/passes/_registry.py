@@ -166,6 +166,17 @@ def get_backend_flows(backend: str) -> list[str]:
     return [name for name in get_available_flows() if name.startswith(f"{backend.lower()}:")]
 
 
+def changes() -> list[str]:
+    """How this process's passes and flows differ from the built-in ones."""
+    found = [
+        f"{name} {own.options}" if isinstance(own, BuiltInPass) else name
+        for name, own in _passes.items()
+        if not isinstance(own, BuiltInPass) or own.options
+    ]
+    amended = [flow for flow in _flows.values() if flow._amendments]
+    return found + [f"{flow.name} {flow.optimizers}" for flow in amended]
+
+
 def _enter(compiler: Compiler, *change: Any, callback: Any = None) -> None:
     compiler.core.enter(json.dumps(change), callback)
 

@@ -73,24 +73,37 @@ class HLSConfig:
         }
 
 
+def _in_rows(array: Any, shape: tuple[int, ...]) -> Any:
+    from trijet._arrays import is_lazy
+
+    if is_lazy(array) and math.prod(array.shape[1:]) == math.prod(shape):
+        from trijet._dask import reshape_rows
+
+        return reshape_rows(array, shape)
+    return array.reshape(-1, *shape)
+
+
 def as_feeds(model: Model, x: Any) -> dict[str, Any]:
     """hls4ml takes arrays of any shape that hold a whole number of samples."""
     import numpy as np
+
+    from trijet._arrays import is_lazy
 
     arrays = [x] if len(model.inputs) == 1 else x
     if len(model.inputs) > 1 and (not isinstance(x, list | tuple) or len(x) != len(model.inputs)):
         raise Error(f"the model has {len(model.inputs)} inputs: give a list of as many arrays")
     feeds = {}
     for port, given in zip(model.inputs, arrays, strict=True):
-        array, shape = np.asarray(given), port.shape[1:]
+        array, shape = given if is_lazy(given) else np.asarray(given), port.shape[1:]
         given_sizes, sizes = ([n for n in each if n != 1] for each in (array.shape[1:], shape))
         is_transposed = given_sizes != sizes and Counter(given_sizes) == Counter(sizes)
-        is_whole = not array.size % math.prod(map(int, shape))
+        size = math.prod(map(int, shape))
+        is_whole = math.prod(array.shape[1:]) == size or not array.size % size
         if array.dtype.kind not in "fiub" or is_transposed or not is_whole:
             found = f"{array.dtype.name}{list(array.shape)}"
             raise Error(f'"{port.name}" takes samples of the shape {list(shape)}, not {found}')
         dtype = np.float32 if array.dtype == np.float32 else np.float64
-        feeds[port.name] = array.astype(dtype, copy=False).reshape(-1, *map(int, shape))
+        feeds[port.name] = _in_rows(array.astype(dtype, copy=False), tuple(map(int, shape)))
     return feeds
 
 
@@ -98,8 +111,8 @@ def as_prediction(outputs: list[Any], x: Any) -> Any:
     """Flat, in the floats of the input, and with no axis for the samples if there is one."""
     first = x[0] if isinstance(x, list | tuple) else x
     dtype = "float32" if getattr(first, "dtype", None) == "float32" else "float64"
-    flat = [y.reshape(len(y), math.prod(y.shape[1:])).astype(dtype, copy=False) for y in outputs]
-    flat = [y[0] if len(y) == 1 else y for y in flat]
+    flat = [_in_rows(y, (math.prod(y.shape[1:]),)).astype(dtype, copy=False) for y in outputs]
+    flat = [y[0] if y.shape[0] == 1 else y for y in flat]
     return flat[0] if len(flat) == 1 else flat
 
 
