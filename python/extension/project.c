@@ -26,7 +26,7 @@ static tj_status find_answer(tj_arena *arena, const task *t, json_t **answer)
         return tj_configuration_read(arena, t->text, answer);
     if (!strcmp(t->name, "build"))
         TJ_TRY(tj_project_synthesize(
-            arena, t->text, (tj_hls_steps){s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]}));
+            arena, t->text, (tj_build_steps){s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]}));
     if (!strcmp(t->name, "build") || !strcmp(t->name, "report"))
         return tj_project_report(arena, t->text, answer);
     TJ_TRY(tj_yaml_parse(arena, tj_bytes_of(t->text), answer));

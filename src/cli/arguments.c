@@ -51,7 +51,7 @@ static const cli_option_spec options[] = {
     {"pass", "PASS", "apply a pass; passes and flows run in the order given"},
     {"flow", "FLOW", "apply a flow"},
     {"full", NULL, "print large constants too, so that the text can be read back"},
-    {"target", "TARGET", "cpu (the default), cuda, cuda-sim or hls"},
+    {"target", "TARGET", "the first is the default: "},
     {"shape", "NAME=1,3,224,224", "pin the sizes of an input"},
     {"constant", "NAME=1,2", "make a constant of an input"},
     {"untie", "SIZE", "let the axes that share this name differ in size"},
@@ -128,6 +128,13 @@ static void print_overview(void)
               "version,\nand `trijet --library-dir` the folder of libtrijet.\n");
 }
 
+static const char *help_of(tj_arena *arena, const cli_option_spec *option)
+{
+    return strcmp(option->name, "target")
+               ? option->help
+               : tj_format(arena, "%s%s", option->help, tj_target_names(arena));
+}
+
 static void print_help(const cli_call *call, const option_list *list)
 {
     tj_arena *arena = call->arena;
@@ -140,7 +147,8 @@ static void print_help(const cli_call *call, const option_list *list)
         const cli_option_spec *o = list->specs.at[i];
         if (o->help && takes(call, list, i))
             cli_print("  %-4s %-25s %s\n", o->letters ? tj_format(arena, "-%s,", o->letters) : "",
-                      tj_format(arena, "--%s %s", o->name, o->value ? o->value : ""), o->help);
+                      tj_format(arena, "--%s %s", o->name, o->value ? o->value : ""),
+                      help_of(arena, o));
     }
 }
 

@@ -171,12 +171,12 @@ static bool asks_for(const cli_call *call, const char *step)
 
 tj_status cli_build(cli_call *call)
 {
-    tj_hls_steps steps = {.reset = cli_option(call, "reset"),
-                          .csim = asks_for(call, "simulation"),
-                          .cosim = asks_for(call, "co-simulation"),
-                          .validation = asks_for(call, "validation"),
-                          .export_ip = asks_for(call, "export"),
-                          .vsynth = asks_for(call, "vivado-synthesis")};
+    tj_build_steps steps = {.reset = cli_option(call, "reset"),
+                            .csim = asks_for(call, "simulation"),
+                            .cosim = asks_for(call, "co-simulation"),
+                            .validation = asks_for(call, "validation"),
+                            .export_ip = asks_for(call, "export"),
+                            .vsynth = asks_for(call, "vivado-synthesis")};
     steps.synth = asks_for(call, "synthesis") || steps.export_ip || steps.vsynth;
     if (!steps.csim && !steps.synth && !steps.cosim && !steps.validation)
         steps.csim = steps.synth = true;

@@ -5,17 +5,6 @@
 #include "cli/cli.h"
 #include "driver/error.h"
 
-static bool is_compiler_option(const char *option)
-{
-    static const char *const names[] = {
-        "target",       "cpu",    "gpu",     "threads", "name",    "precision", "tune",
-        "tune-seconds", "tuning", "weights", "config",  "samples", "tolerance", "untie"};
-    for (int i = 0; i < TJ_COUNT(names); i++)
-        if (!strcmp(names[i], option))
-            return true;
-    return false;
-}
-
 /* An input's name may itself hold '='. */
 static tj_status set_shape(cli_call *call, const char *value)
 {
@@ -103,7 +92,7 @@ static tj_status apply(cli_call *call, const cli_argument *a)
         return set_constant(call, a->value);
     if (!strcmp(a->option, "set"))
         return set_pass_option(call, a->value);
-    return is_compiler_option(a->option)
+    return tj_is_option(a->option)
                ? tj_status_of(call->arena, trijet_set_option(call->compiler, a->option, a->value))
                : TJ_OK;
 }
@@ -143,7 +132,7 @@ static tj_status refuse_build_options(cli_call *call)
     for (int i = 0; i < call->arguments.count; i++) {
         const char *option = call->arguments.at[i].option;
         bool sizes_inputs = call->command->run == cli_bench && !cli_option(call, "input");
-        if (is_compiler_option(option) || !strcmp(option, "set") || !strcmp(option, "constant")
+        if (tj_is_option(option) || !strcmp(option, "set") || !strcmp(option, "constant")
             || (!strcmp(option, "shape") && !sizes_inputs))
             return cli_wrong(call, tj_fail(call->arena,
                                            "%s is already built: give --%s when you compile it",

@@ -15,7 +15,6 @@
 #include "driver/project.h"
 #include "driver/samples.h"
 #include "import/keras/keras.h"
-#include "targets/cuda/tiles/tiles.h"
 #include "trijet/text.h"
 #include "tune/records.h"
 
@@ -342,7 +341,7 @@ static tj_status compile(tj_arena *arena, void *argument)
     tj_product_files product = {0};
     tj_report(&c->progress, "reading", 0, 1);
     TJ_TRY(tj_import(c, arena, b->source, &graph, &external_files));
-    TJ_TRY(tj_refuse_tile_ops(graph));
+    TJ_TRY(tj_refuse_inner_ops(graph));
     TJ_TRY(b->cache.path ? choose_entry(b, &external_files) : TJ_OK);
     tj_cache cache = {0};
     if (setting(c, "tune")->i && !tj_cache_open(arena, &cache))

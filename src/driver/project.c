@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "codegen/cc.h"
+#include "codegen/model_files.h"
 #include "driver/samples.h"
 #include "import/config/config.h"
 #include "targets/fpga/fpga.h"
@@ -31,13 +32,6 @@ tj_status tj_project_key(const trijet_compiler *compiler, tj_text *key)
         tj_print(key, "%s\n", tj_digest(key->arena, data));
     }
     return TJ_OK;
-}
-
-static void add_text(tj_arena *arena, tj_product_files *project, const char *name, const char *text)
-{
-    tj_file file = {name};
-    TJ_PUSH(arena, file.pieces, (tj_piece){text, strlen(text)});
-    TJ_PUSH(arena, project->files, file);
 }
 
 static tj_status test_bench_text(const tj_graph *design, const char *path, bool is_input,
@@ -67,10 +61,10 @@ static tj_status list_project(const trijet_compiler *c, const tj_graph *design,
         TJ_TRY_IN(path ? test_bench_text(design, path, test_bench[i].is_input, &text) : TJ_OK, "%s",
                   test_bench[i].key);
         if (text)
-            add_text(arena, project, test_bench[i].file, text);
+            tj_add_text_file(arena, project, test_bench[i].file, text, NULL);
     }
-    add_text(arena, project, TJ_PROJECT_CONFIG, tj_yaml_text(arena, c->config));
-    add_text(arena, project, TJ_DESIGN, tj_graph_text(design));
+    tj_add_text_file(arena, project, TJ_PROJECT_CONFIG, tj_yaml_text(arena, c->config), NULL);
+    tj_add_text_file(arena, project, TJ_DESIGN, tj_graph_text(design), NULL);
     return TJ_OK;
 }
 
@@ -158,7 +152,7 @@ static tj_status target_of(tj_arena *arena, const char *folder, const tj_target 
     return TJ_OK;
 }
 
-tj_status tj_project_synthesize(tj_arena *arena, const char *folder, tj_hls_steps steps)
+tj_status tj_project_synthesize(tj_arena *arena, const char *folder, tj_build_steps steps)
 {
     const tj_target *target;
     TJ_TRY(target_of(arena, folder, &target));

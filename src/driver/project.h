@@ -15,7 +15,7 @@ tj_status tj_project_key(const trijet_compiler *compiler, tj_text *key);
 tj_status tj_project_archive(tj_arena *arena, const tj_folder *folder, const char *path);
 
 /* The vendor's tool, on a folder that trijet or hls4ml wrote. */
-tj_status tj_project_synthesize(tj_arena *arena, const char *folder, tj_hls_steps steps);
+tj_status tj_project_synthesize(tj_arena *arena, const char *folder, tj_build_steps steps);
 tj_status tj_project_report(tj_arena *arena, const char *folder, json_t **report);
 
 /* trijet_simulate, on the project as it is now in `folder`; with null, on the model's own. */

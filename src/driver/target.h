@@ -1,23 +1,9 @@
-/* What the driver knows of a target. Only targets.c names one. */
+/* What the driver knows of a target. Only targets.c names one, and emulation.c the host. */
 #ifndef TJ_DRIVER_TARGET_H
 #define TJ_DRIVER_TARGET_H
 
-#include "targets/fpga/hls/hls.h"
+#include "targets/fpga/hardware.h"
 #include "trijet/flow.h"
-
-/* What a target whose product is a design for an FPGA adds to the emulator. */
-typedef struct {
-    /* Adds the project's files, under relative paths. */
-    tj_status (*write)(const tj_graph *graph, tj_product_files *files);
-    /* Runs a written project. `*kept` starts null, and may hold in `arena` what later calls use. */
-    tj_status (*simulate)(tj_arena *arena, void **kept, const char *folder, int64_t samples,
-                          const double *const *inputs, double *const *outputs);
-    /* These two drive the vendor's tool, and may be null. */
-    tj_status (*build)(tj_arena *arena, const char *folder, tj_hls_steps steps);
-    tj_status (*report)(tj_arena *arena, const char *folder, json_t **report);
-    /* Runs before anything is made of a design, and may be null. */
-    tj_status (*check)(const tj_graph *design);
-} tj_hardware;
 
 typedef struct {
     const char *name;
@@ -35,5 +21,19 @@ extern const tj_target tj_targets[];
 tj_status tj_find_target(tj_arena *arena, const char *name, const tj_target **target);
 /* The first that has hardware: that of hls4ml's commands and projects. */
 const tj_target *tj_default_hardware_target(void);
+
+/* An option that names a kind of machine. It may be given with any target. */
+typedef struct {
+    const char *name; /* also of the setting that it gives */
+    /* Checks a choice, and turns "native" into what this machine has. */
+    tj_status (*resolve)(tj_arena *arena, const char *choice, const char **resolved);
+} tj_machine_option;
+/* The first is the host's, which starts as "native", and the last has no name. */
+extern const tj_machine_option tj_machine_options[];
+
+/* "cpu, cuda, ...". */
+const char *tj_target_names(tj_arena *arena);
+/* Fails for operators that only a target's own programs may hold. */
+tj_status tj_refuse_inner_ops(const tj_graph *model);
 
 #endif

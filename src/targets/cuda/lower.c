@@ -215,5 +215,6 @@ tj_status tj_cuda_register(tj_registry *registry)
     };
     TJ_TRY(
         tj_register_lowering(registry, "cuda", passes, TJ_COUNT(passes), flows, TJ_COUNT(flows)));
+    TJ_TRY(tj_tiles_register(registry));
     return tj_cuda_register_splits(registry);
 }

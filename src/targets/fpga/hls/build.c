@@ -109,7 +109,7 @@ static const char *end_of_log(tj_arena *arena, const char *path)
     return line ? line + 1 : "";
 }
 
-tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_hls_steps steps)
+tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_build_steps steps)
 {
     static const char *const tools[][6] = {
         [TJ_HLS_VIVADO] = {"vivado_hls", "-f", "build_prj.tcl"},
@@ -138,3 +138,17 @@ tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_hls_steps steps)
     const char *log = tj_path(arena, folder, "build.log");
     return tj_fail(arena, "%s failed; %s ends:\n%s", tool[0], log, end_of_log(arena, log));
 }
+
+static tj_status simulate(tj_arena *arena, void **kept, const char *folder, int64_t samples,
+                          const double *const *inputs, double *const *outputs)
+{
+    if (!*kept) {
+        tj_hls_library library;
+        TJ_TRY(tj_hls_load(arena, folder, &library));
+        *kept = tj_copy(arena, &library, sizeof library);
+    }
+    tj_hls_simulate(arena, *kept, samples, inputs, outputs);
+    return TJ_OK;
+}
+
+const tj_hardware tj_hls_hardware = {tj_hls_write, simulate, tj_hls_build, tj_hls_report};

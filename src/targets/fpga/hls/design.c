@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "codegen/model_files.h"
+
 void tj_hls_refuse(tj_hls_design *design, const char *format, ...)
 {
     va_list arguments;
@@ -36,9 +38,7 @@ void tj_hls_add_file(tj_hls_design *design, const char *path, const char *text)
         if (!is_for_another_tool(design->options.backend, text))
             tj_append(&kept, text, length);
     }
-    tj_file file = {.name = path};
-    TJ_PUSH(design->arena, file.pieces, (tj_piece){tj_string(&kept), kept.length});
-    TJ_PUSH(design->arena, design->files->files, file);
+    tj_add_text_file(design->arena, design->files, path, tj_string(&kept), NULL);
 }
 
 const char *tj_hls_in_namespace(const tj_hls_design *design, const char *code)

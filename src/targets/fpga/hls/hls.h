@@ -3,8 +3,9 @@
 #ifndef TJ_TARGETS_FPGA_HLS_HLS_H
 #define TJ_TARGETS_FPGA_HLS_HLS_H
 
-#include "codegen/product.h"
-#include "trijet/graph.h"
+#include "targets/fpga/hardware.h"
+
+extern const tj_hardware tj_hls_hardware;
 
 /* Adds the project of a fixed-point graph to `files`, and leaves the graph as it was. Names are
  * relative paths, and those that end in ".sh" are to be executable. The module's setting "config"
@@ -25,14 +26,9 @@ tj_status tj_hls_load(tj_arena *arena, const char *folder, tj_hls_library *libra
 void tj_hls_simulate(tj_arena *arena, const tj_hls_library *library, int64_t samples,
                      const double *const *inputs, double *const *outputs);
 
-/* The steps of hls4ml's build(). */
-typedef struct {
-    bool reset, csim, synth, cosim, validation, export_ip, vsynth, fifo_opt;
-} tj_hls_steps;
-
 /* Runs the vendor's tool, whose output goes to build.log in the folder. Fails, and names the tool,
  * if it is not on the PATH. */
-tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_hls_steps steps);
+tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_build_steps steps);
 /* An object with hls4ml's keys for each report that is there. The arena releases it. */
 tj_status tj_hls_report(tj_arena *arena, const char *folder, json_t **report);
 

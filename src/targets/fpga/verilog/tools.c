@@ -181,7 +181,7 @@ static tj_status check_bench(tj_arena *arena, const char *folder, project *p)
     return run_bench(arena, p, work, "+stalls=30");
 }
 
-tj_status tj_verilog_build(tj_arena *arena, const char *folder, tj_hls_steps steps)
+tj_status tj_verilog_build(tj_arena *arena, const char *folder, tj_build_steps steps)
 {
     project p;
     TJ_TRY(open_project(arena, folder, &p));
@@ -237,3 +237,6 @@ tj_status tj_verilog_report(tj_arena *arena, const char *folder, json_t **report
     json_object_set(*report, "YosysCells", cells);
     return TJ_OK;
 }
+
+const tj_hardware tj_verilog_hardware = {tj_verilog_write, tj_verilog_simulate, tj_verilog_build,
+                                         tj_verilog_report, tj_verilog_check};

@@ -3,7 +3,9 @@
 #ifndef TJ_TARGETS_FPGA_VERILOG_VERILOG_H
 #define TJ_TARGETS_FPGA_VERILOG_VERILOG_H
 
-#include "targets/fpga/hls/hls.h"
+#include "targets/fpga/hardware.h"
+
+extern const tj_hardware tj_verilog_hardware;
 
 /* Quickly refuses bad options, and a graph that is too large. */
 tj_status tj_verilog_check(const tj_graph *graph);
@@ -16,7 +18,7 @@ tj_status tj_verilog_simulate(tj_arena *arena, void **kept, const char *folder, 
                               const double *const *inputs, double *const *outputs);
 /* Synthesizes with the part's own tool, or else with Yosys. Any step that simulates runs the test
  * bench. */
-tj_status tj_verilog_build(tj_arena *arena, const char *folder, tj_hls_steps steps);
+tj_status tj_verilog_build(tj_arena *arena, const char *folder, tj_build_steps steps);
 /* The estimates, and Yosys's counts if it has run. The arena releases them. */
 tj_status tj_verilog_report(tj_arena *arena, const char *folder, json_t **report);
 
