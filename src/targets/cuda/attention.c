@@ -30,7 +30,7 @@ static attention attention_of(const tj_gpu_kernel *k)
     const tj_node *node = k->anchor;
     attention a = {(tj_gpu_kernel *)k, node, tj_factor_type(node),
                    tj_dims_range(tj_shape(node->out), 0, tj_rank(node->out) - 2)};
-    a.heads = tj_share(k, tj_product(k->exprs, &a.leading));
+    a.heads = tj_sample_share(k, tj_product(k->exprs, &a.leading));
     a.queries = tj_dim(node->out, -2);
     a.keys = tj_dim(node->in[TJ_SDPA_K], -2);
     a.depth = (int)tj_round_up(tj_dim(node->in[TJ_SDPA_Q], -1)->number, 16);
@@ -109,7 +109,7 @@ static tj_value *masked_scores(const attention *a, tj_value *scores, tj_expr fir
     bool hides = tj_attr_int(node, "hides");
     for (int i = TJ_SDPA_MASK; i < node->input_count; i++) {
         tj_dims index = tj_attention_index(a->node, node->in[i], a->head, query, key);
-        tj_value *mask = tj_elements(&space, node->in[i], &index);
+        tj_value *mask = tj_element_tile(&space, node->in[i], &index);
         scores = mask->type.elem.kind != TJ_BOOL
                      ? tj_add(b, scores, mask)
                      : tj_select(b, mask, hides ? fill : scores, hides ? scores : fill);

@@ -55,7 +55,7 @@ static bool check_element(void *context, const tj_value *value, const tj_dims *i
                            == tj_plus(tj_times(p->row, width), p->column)
                        && p->column->a == width;
     } else if (node->op == &tj_op_reduce) {
-        tj_expr terms = tj_term_count(node);
+        tj_expr terms = tj_reduced_count(node);
         c->is_valid &= !(tj_axes_in(index) & TJ_COLUMN_BIT) && is_narrow(terms) && terms->number > 1
                        && tj_attr_dims(node, "axes")->count == 1;
         tj_dims term = *index;
@@ -111,7 +111,7 @@ static chain chain_of(const tj_gpu_kernel *k)
         return c;
     c.width = tj_over(tj_count(k->result), c.rows);
     c.is_valid &= is_narrow(c.width) && tj_times(c.width, c.rows) == tj_count(k->result)
-                  && tj_share(k, c.rows);
+                  && tj_sample_share(k, c.rows);
     tj_expr row = tj_axis(k->exprs, 0, c.rows), column = tj_axis(k->exprs, 1, c.width);
     if (c.is_valid)
         check_reach(&c, k->result, result_index(&c, row, column), row, column);
@@ -124,7 +124,7 @@ static void offer(const tj_gpu_kernel *k, tj_configs *configs)
 {
     enum { LAYER = 120, OTHER_REGISTERS = 48 };
     chain c = chain_of(k);
-    double all = c.is_valid ? ceil(tj_typical(tj_share(k, c.rows)) / ROWS) : 0;
+    double all = c.is_valid ? ceil(tj_typical(tj_sample_share(k, c.rows)) / ROWS) : 0;
     for (int tiles = 1; c.is_valid && (tiles == 1 || tiles < 2 * all); tiles *= 2) {
         double busy = c.operations + c.weight_bytes * ROWS / 2 / 2048,
                fetching = c.weight_bytes / TJ_SM_BYTES_PER_CYCLE;
@@ -141,7 +141,8 @@ static void offer(const tj_gpu_kernel *k, tj_configs *configs)
 static tj_grid grid(const tj_gpu_kernel *k, const char *config)
 {
     return (tj_grid){
-        tj_ceil_over(tj_share(k, chain_of(k).rows), ROWS * tj_config_value(config, "tiles")), 1, 8};
+        tj_ceil_over(tj_sample_share(k, chain_of(k).rows), ROWS * tj_config_value(config, "tiles")),
+        1, 8};
 }
 
 static tj_panel fetch_weights(tj_gpu_kernel *k, const tj_contraction *layer)
@@ -184,7 +185,7 @@ static void build(tj_gpu_kernel *k, const char *config, tj_expr block)
     tj_loop loop = tj_loop_begin(k->b, tj_number(k->exprs, tiles), 1, NULL, 0);
     tj_space space = tj_space_new(k, ROWS, padded(c.width));
     space.across = -1;
-    tj_expr rows = tj_share(k, c.rows),
+    tj_expr rows = tj_sample_share(k, c.rows),
             row = tj_plus(tj_scaled(tj_plus(tj_scaled(block, tiles), loop.step), ROWS),
                           tj_row_axis(&space));
     tj_add_guard(&space, row, rows);

@@ -198,7 +198,7 @@ tj_place tj_place_by_positions(const tj_space *space, const tj_node *node, int f
         axes[i] = index->at[i];
     for (int i = 0; i < count; i++) {
         tj_dims own = tj_broadcast_index(node->in[first + i], index);
-        positions[i] = tj_elements(space, node->in[first + i], &own);
+        positions[i] = tj_element_tile(space, node->in[first + i], &own);
         axes[index->count + i] = tj_at(k->b, 2 + i);
     }
     for (int i = 0; i < place.index.count; i++)
@@ -234,7 +234,7 @@ static tj_value *view(const tj_space *space, const tj_node *node, const tj_dims 
     for (unsigned axes = tj_unsafe_axes(node); axes; axes &= axes - 1)
         tj_add_guard(&inner, source.at[__builtin_ctz(axes)],
                      tj_dim(node->in[0], __builtin_ctz(axes)));
-    tj_value *tile = tj_elements(&inner, node->in[0], &source);
+    tj_value *tile = tj_element_tile(&inner, node->in[0], &source);
     for (unsigned axes = tj_unsafe_axes(node); axes; axes &= axes - 1) {
         tj_value *fill =
             tj_scalar(b, node->out->type.elem, tj_attr_float(tj_read_of(node), "fill"));
@@ -255,7 +255,7 @@ static tj_value *concat(const tj_space *space, const tj_node *node, const tj_dim
         if (size->high > 0 && at->high >= 0 && at->low < size->high) {
             tj_space inner = *space;
             tj_add_guard(&inner, at, size);
-            tj_value *part = tj_elements(&inner, node->in[i], &rest);
+            tj_value *part = tj_element_tile(&inner, node->in[i], &rest);
             tile = tile ? tj_where_within(space, at, size, part, tile) : part;
         }
         rest.at[axis] = tj_minus(at, size);
@@ -282,7 +282,7 @@ static tj_value *map(const tj_space *space, const tj_node *node, const tj_dims *
     tj_value *in[3] = {0};
     for (int i = 0; i < node->input_count && i < TJ_COUNT(in); i++) {
         tj_dims own = tj_broadcast_index(node->in[i], index);
-        in[i] = tj_elements(space, node->in[i], &own);
+        in[i] = tj_element_tile(space, node->in[i], &own);
     }
     if (tj_fn_of(node) == TJ_CAST)
         return as_computed(b, tj_cast(b, in[0], node->out->type.elem));
@@ -306,7 +306,7 @@ static tj_value *compute(const tj_space *space, const tj_node *node, const tj_di
     }
 }
 
-tj_value *tj_elements(const tj_space *space, const tj_value *value, const tj_dims *index)
+tj_value *tj_element_tile(const tj_space *space, const tj_value *value, const tj_dims *index)
 {
     tj_value *tile = tj_table_get(&space->kernel->given, &value, sizeof(tj_value *));
     tj_access access;
@@ -329,7 +329,7 @@ void tj_store_result(const tj_space *space, const tj_dims *index, const char *la
 {
     tj_gpu_kernel *k = space->kernel;
     tj_value *tile =
-        tj_whole_tile(space, tj_elements(space, k->result, index), k->result->type.elem);
+        tj_whole_tile(space, tj_element_tile(space, k->result, index), k->result->type.elem);
     tj_place place = {TJ_DIMS(tj_flatten(k->exprs, tj_shape(k->result), index)), space->guards,
                       space->limits};
     tj_value *buffer = tj_buffer_of(k, k->result, &place);

@@ -38,7 +38,7 @@ void tj_add_guard(tj_space *space, tj_expr at, tj_expr limit);
 uint64_t tj_axes_in(const tj_dims *index);
 
 /* Its shape broadcasts to the space's. */
-tj_value *tj_elements(const tj_space *space, const tj_value *value, const tj_dims *index);
+tj_value *tj_element_tile(const tj_space *space, const tj_value *value, const tj_dims *index);
 /* With the whole shape of the space, in a type that may be one of 16 bits. */
 tj_value *tj_whole_tile(const tj_space *space, tj_value *tile, tj_elem elem);
 /* The tile where 0 <= at < limit, and `other`, a scalar or a tile, elsewhere. */
@@ -72,7 +72,7 @@ void tj_hoist(const tj_space *space, const tj_value *value, const tj_dims *index
 /* Reductions. */
 
 tj_value *tj_reduced_tile(const tj_space *space, const tj_node *reduce, const tj_dims *index);
-tj_expr tj_term_count(const tj_node *reduce);
+tj_expr tj_reduced_count(const tj_node *reduce);
 
 /* A loop, unless it has just one step. */
 typedef struct {

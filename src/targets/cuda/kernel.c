@@ -98,7 +98,7 @@ int tj_kernel_vector(const tj_gpu_kernel *kernel)
     return (int)(16 / tj_max(size, 2));
 }
 
-tj_expr tj_share(const tj_gpu_kernel *kernel, tj_expr extent)
+tj_expr tj_sample_share(const tj_gpu_kernel *kernel, tj_expr extent)
 {
     if (!kernel->samples)
         return extent;

@@ -80,7 +80,7 @@ tj_expr tj_kernel_flops(const tj_node *call);
 int tj_kernel_vector(const tj_gpu_kernel *kernel);
 
 /* A part's share of its outermost extent; null if the samples do not divide it. */
-tj_expr tj_share(const tj_gpu_kernel *kernel, tj_expr extent);
+tj_expr tj_sample_share(const tj_gpu_kernel *kernel, tj_expr extent);
 /* The position in the whole extent of one in the share. */
 tj_expr tj_in_share(const tj_gpu_kernel *kernel, tj_expr share, tj_expr position);
 

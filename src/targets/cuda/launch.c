@@ -36,7 +36,7 @@ static tj_gpu_choice part_choice(const tj_node *call, tj_expr samples)
     tj_gpu_kernel kernel = tj_gpu_kernel_for(call);
     kernel.samples = samples;
     bool is_own = strcmp(tj_note(call, "generator")->text, "cublaslt") != 0;
-    return is_own && tj_share(&kernel, tj_count(call->out)) && tj_count(call->out)->high > 0
+    return is_own && tj_sample_share(&kernel, tj_count(call->out)) && tj_count(call->out)->high > 0
                ? tj_cheapest_choice(&kernel)
                : (tj_gpu_choice){NULL, {NULL, INFINITY}};
 }
@@ -126,7 +126,7 @@ static void place_result(const tj_stretch *stretch, int part, tj_gpu_kernel *ker
 {
     const tj_value *value = stretch->calls[part]->out;
     tj_made *made = TJ_NEW(kernel->arena, tj_made, 1);
-    made->share = tj_share(kernel, tj_count(value));
+    made->share = tj_sample_share(kernel, tj_count(value));
     int64_t bytes = made->share->number * tj_elem_size(value->type.elem);
     int last = last_user(stretch, value);
     made->is_shared = last < stretch->count && held[part] + bytes <= SHARED_VALUES;

@@ -35,7 +35,7 @@ static bool is_plain_sum(const tj_node *contract)
 static int axis_to_cut(const tj_node *reduce, int64_t *pieces)
 {
     enum { MANY_TERMS = 32768, FEW_RESULTS = 2048, TERMS_IN_PIECE = 4096, MOST_PIECES = 1024 };
-    tj_expr terms = tj_term_count(reduce);
+    tj_expr terms = tj_reduced_count(reduce);
     if (tj_note(reduce, "stored") || terms->low < MANY_TERMS
         || tj_count(reduce->out)->high > FEW_RESULTS)
         return -1;

@@ -147,7 +147,7 @@ static tj_dims enter(tj_space *space, const tj_matrix *matrix, tj_corner *at, tj
 static tj_value *tile_with_zeros(const tj_space *space, const tj_matrix *matrix,
                                  const tj_dims *index, tj_expr depth, tj_elem elem)
 {
-    tj_value *tile = tj_elements(space, matrix->value, index);
+    tj_value *tile = tj_element_tile(space, matrix->value, index);
     tj_access access;
     if (!tj_find_stored(matrix->value, index, &access) || (depth->axes & ~access.offset->axes))
         tile = tj_where_within(space, depth, matrix->sizes[TJ_AT_DEPTH], tile,

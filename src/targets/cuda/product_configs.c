@@ -25,8 +25,9 @@ tj_gpu_product tj_gpu_product_of(const tj_gpu_kernel *kernel)
     p.w = tj_operand_matrix(&p.axes, TJ_COLUMNS);
     bool has_batch = !tj_equals(p.axes.extent[TJ_BATCH], 1),
          has_copies = tj_is_half(p.elem) && !kernel->samples;
-    p.batches = has_batch ? tj_share(kernel, p.axes.extent[TJ_BATCH]) : p.axes.extent[TJ_BATCH];
-    p.rows = has_batch ? p.axes.extent[TJ_ROWS] : tj_share(kernel, p.axes.extent[TJ_ROWS]);
+    p.batches =
+        has_batch ? tj_sample_share(kernel, p.axes.extent[TJ_BATCH]) : p.axes.extent[TJ_BATCH];
+    p.rows = has_batch ? p.axes.extent[TJ_ROWS] : tj_sample_share(kernel, p.axes.extent[TJ_ROWS]);
     tj_strides x = tj_strides_of(&p.x), w = tj_strides_of(&p.w);
     p.packs = tj_can_pack(&p.w);
     p.is_w_along_depth = p.packs ? tj_is_half(p.elem) : w.is_along_depth;

@@ -26,7 +26,7 @@ static tj_dims reduced_sizes(const tj_node *reduce)
     return sizes;
 }
 
-tj_expr tj_term_count(const tj_node *reduce)
+tj_expr tj_reduced_count(const tj_node *reduce)
 {
     tj_dims sizes = reduced_sizes(reduce);
     return tj_product(reduce->out->exprs, &sizes);
@@ -63,12 +63,12 @@ typedef struct {
 
 static tj_value *terms_of_step(tj_space space, const terms *t, tj_expr step)
 {
-    tj_expr count = tj_term_count(t->reduce), term = tj_plus(tj_scaled(step, t->lanes), t->lane);
+    tj_expr count = tj_reduced_count(t->reduce), term = tj_plus(tj_scaled(step, t->lanes), t->lane);
     bool has_tail = tj_scaled(tj_ceil_over(count, t->lanes), t->lanes) != count;
     if (has_tail)
         tj_add_guard(&space, term, count);
     tj_dims at = term_index(t->reduce, *t->index, term);
-    tj_value *item = tj_elements(&space, t->reduce->in[0], &at);
+    tj_value *item = tj_element_tile(&space, t->reduce->in[0], &at);
     item = has_tail
                ? tj_where_within(&space, term, count, item, neutral(space.kernel->b, t->reduce))
                : item;
@@ -99,7 +99,7 @@ static tj_value *combine_steps(const tj_space *space, const terms *t, tj_expr fi
 static tj_value *accumulate(const tj_space *space, const tj_node *reduce, const tj_dims *index,
                             tj_expr lane, int lanes)
 {
-    tj_expr count = tj_term_count(reduce), steps = tj_ceil_over(count, lanes);
+    tj_expr count = tj_reduced_count(reduce), steps = tj_ceil_over(count, lanes);
     if (!tj_equals(steps, 1) && lane->axes == TJ_COLUMN_BIT) {
         tj_dims any = term_index(reduce, *index, tj_axis(count->pool, 1, count));
         tj_hoist(space, reduce->in[0], &any);
@@ -118,7 +118,7 @@ static tj_value *write_out(const tj_space *space, const tj_node *reduce, const t
     tj_value *total = neutral(b, reduce);
     for (int64_t term = 0; term < count; term++) {
         tj_dims at = term_index(reduce, *index, tj_number(b->exprs, term));
-        tj_value *item = tj_elements(space, reduce->in[0], &at);
+        tj_value *item = tj_element_tile(space, reduce->in[0], &at);
         total = term ? tj_map2(b, tj_fn_of(reduce), total, item) : item;
     }
     return total;
@@ -140,7 +140,7 @@ static bool has_reduce_inside(const tj_node *reduce, const tj_dims *index)
 tj_value *tj_reduced_tile(const tj_space *space, const tj_node *reduce, const tj_dims *index)
 {
     tj_builder *b = space->kernel->b;
-    tj_expr count = tj_term_count(reduce);
+    tj_expr count = tj_reduced_count(reduce);
     uint64_t axes = tj_axes_in(index);
     bool is_long = count->high > FEW_TERMS;
     if (!(axes & TJ_COLUMN_BIT) && (space->across < 0 || (space->across > 1 && count->high > 1))) {

@@ -70,7 +70,7 @@ static void build(tj_gpu_kernel *k, const char *config, tj_expr block)
         tj_dims_push(&index, digits[kind].at[next[kind]++]);
     }
     tj_place place = tj_place_by_positions(&space, write, 2, &index);
-    tj_value *update = tj_elements(&space, write->in[1], &index);
+    tj_value *update = tj_element_tile(&space, write->in[1], &index);
     if (tj_fn_of(write) != TJ_FN_COUNT) {
         tj_value *old = tj_tile_load(b, result, TJ_NUMBERS(b->exprs, 1, space.columns), place);
         update = tj_map2(b, tj_fn_of(write), tj_widen(b, old), update);

@@ -37,7 +37,7 @@ static void see_reduce(survey *s, tj_node *node, const tj_dims *index)
 {
     enum { SHORT_ROW = 8 };
     const tj_value *x = node->in[0];
-    double terms = tj_typical(tj_term_count(node));
+    double terms = tj_typical(tj_reduced_count(node));
     for (int axis = 0; axis < tj_rank(x); axis++)
         s->sizes[TJ_FIRST_REDUCED_AXIS + axis] = tj_typical(tj_dim(x, axis));
     s->longest = fmax(s->longest, terms);
@@ -123,11 +123,11 @@ static void offer_strided(const tj_gpu_kernel *k, tj_configs *configs)
         LONG_CODE = 400,
         SECTOR = 32
     }; /* elements worth loading together */
-    tj_expr count = tj_share(k, tj_count(k->result));
+    tj_expr count = tj_sample_share(k, tj_count(k->result));
     if (tj_count_anchors(k->call) || !count)
         return;
     survey s = survey_of(k->result);
-    if (s.longest_row > 0 && tj_share(k, size_of_axes(k->result, 0, s.row_rank)))
+    if (s.longest_row > 0 && tj_sample_share(k, size_of_axes(k->result, 0, s.row_rank)))
         return;
     for (int down = 1; down <= (s.longest >= MANY_TERMS ? 64 : 1); down *= 4) {
         for (int run = least_run(k); run <= tj_kernel_vector(k)
@@ -150,15 +150,15 @@ static int strided_columns(const char *config)
 
 static tj_grid strided_grid(const tj_gpu_kernel *k, const char *config)
 {
-    return (tj_grid){tj_ceil_over(tj_share(k, tj_count(k->result)), strided_columns(config)), 1,
-                     (int)tj_config_value(config, "run")};
+    return (tj_grid){tj_ceil_over(tj_sample_share(k, tj_count(k->result)), strided_columns(config)),
+                     1, (int)tj_config_value(config, "run")};
 }
 
 static void build_strided(tj_gpu_kernel *k, const char *config, tj_expr block)
 {
     tj_space space = tj_space_new(k, 1, strided_columns(config));
     space.down = (int)tj_config_value(config, "down");
-    tj_expr count = tj_share(k, tj_count(k->result)),
+    tj_expr count = tj_sample_share(k, tj_count(k->result)),
             at = tj_plus(tj_scaled(block, space.columns), tj_column_axis(&space));
     tj_add_guard(&space, at, count);
     tj_dims index = tj_unflatten(tj_shape(k->result), tj_in_share(k, count, at));
@@ -179,7 +179,7 @@ static int row_warpgroups(const tj_gpu_kernel *k, int64_t lanes)
 static void offer_rows(const tj_gpu_kernel *k, tj_configs *configs)
 {
     survey s = tj_count_anchors(k->call) ? (survey){0} : survey_of(k->result);
-    tj_expr rows = tj_share(k, size_of_axes(k->result, 0, s.row_rank));
+    tj_expr rows = tj_sample_share(k, size_of_axes(k->result, 0, s.row_rank));
     if (s.longest_row == 0 || !rows)
         return;
     double length =
@@ -201,7 +201,7 @@ static tj_grid rows_grid(const tj_gpu_kernel *k, const char *config)
 {
     int64_t rows = tj_config_value(config, "rows"), lanes = tj_config_value(config, "lanes");
     int warpgroups = row_warpgroups(k, lanes);
-    tj_expr all = tj_share(k, size_of_axes(k->result, 0, survey_of(k->result).row_rank));
+    tj_expr all = tj_sample_share(k, size_of_axes(k->result, 0, survey_of(k->result).row_rank));
     return (tj_grid){
         tj_ceil_over(all, rows), warpgroups,
         (int)tj_min(tj_min(tj_kernel_vector(k), lanes), rows * lanes / TJ_WARPGROUP / warpgroups)};
@@ -220,7 +220,7 @@ static tj_dims row_index(const tj_value *value, int row_rank, tj_expr row, tj_ex
 static void build_rows(tj_gpu_kernel *k, const char *config, tj_expr block)
 {
     int row_rank = survey_of(k->result).row_rank, lanes = (int)tj_config_value(config, "lanes");
-    tj_expr rows = tj_share(k, size_of_axes(k->result, 0, row_rank)),
+    tj_expr rows = tj_sample_share(k, size_of_axes(k->result, 0, row_rank)),
             length = size_of_axes(k->result, row_rank, TJ_MAX_RANK);
     tj_space space =
         tj_space_new(k, (int)tj_config_value(config, "rows"), tj_equals(length, 1) ? 1 : lanes);
@@ -303,7 +303,7 @@ static void build_window(tj_gpu_kernel *k, const char *config, tj_expr block)
         index.at[axis] = tj_offset(tj_scaled(first.at[axis], strip), i);
         /* Without the last guard, so that all pixels ask for the same loads. */
         tj_give_tile(k, k->result, NULL);
-        tj_give_tile(k, k->result, tj_elements(&space, k->result, &index));
+        tj_give_tile(k, k->result, tj_element_tile(&space, k->result, &index));
         tj_space inside = space;
         tj_add_guard(&inside, index.at[axis], tj_dim(k->result, axis));
         tj_store_result(&inside, &index, NULL);

@@ -48,7 +48,7 @@ static bool hoist_one(void *space, const tj_value *value, const tj_dims *index)
     if (tj_axes_in(index) & TJ_COLUMN_BIT)
         return !tj_is(value, &tj_op_reduce) && !tj_is(value, &tj_op_concat)
                && !(tj_read_of(value->node) && tj_unsafe_axes(value->node));
-    tj_elements(space, value, index);
+    tj_element_tile(space, value, index);
     return false;
 }
 
@@ -62,7 +62,7 @@ static bool fetch_one(void *context, const tj_value *value, const tj_dims *index
     const tj_space *space = context;
     tj_access access;
     if (tj_find_stored(value, index, &access)) {
-        tj_elements(space, value, index);
+        tj_element_tile(space, value, index);
         return false;
     }
     return value->node->op->atom == TJ_ATOM_MAP

@@ -254,9 +254,9 @@ static void write_access(tj_tile_emitter *e, access *a)
     if (a->memory->node && a->memory->node->op == &tj_op_barriers)
         tj_refuse(e, "barriers cannot be loaded or stored");
     if (a->place.mask)
-        a->mask = tj_operand(e, a->place.mask, a->layout);
+        a->mask = tj_operand_registers(e, a->place.mask, a->layout);
     for (int i = 0; i < a->place.position_count; i++)
-        a->positions[i] = tj_operand(e, a->place.positions[i], a->layout);
+        a->positions[i] = tj_operand_registers(e, a->place.positions[i], a->layout);
     tj_order_access(e, a->memory, a->writes);
     tj_record_access(e, a->memory, a->writes, false);
     int widest = (int)tj_min(share_of(e, a).run, VECTOR_BYTES / tj_elem_size(a->tile.elem));

@@ -109,7 +109,7 @@ void tj_define_counter(tj_tile_emitter *e, const tj_value *step, tj_expr counter
 /* As defined; null for what this role does not compute, and for a constant that is no splat. */
 const tj_registers *tj_lookup(tj_tile_emitter *e, const tj_value *value);
 /* To be read now. It is a splat, or in this layout; a constant is loaded in it. */
-tj_registers tj_operand(tj_tile_emitter *e, const tj_value *value, tj_layout layout);
+tj_registers tj_operand_registers(tj_tile_emitter *e, const tj_value *value, tj_layout layout);
 /* The operand's registers as those of a result that only renames it. */
 tj_registers tj_renamed(tj_tile_emitter *e, const tj_value *value, tj_layout layout);
 /* Computed registers in this layout, which the caller may overwrite. */

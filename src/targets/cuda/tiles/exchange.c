@@ -18,7 +18,8 @@ static tj_memory *publish(tj_tile_emitter *e, const tj_value *tile, tj_layout la
     if (layout.kind <= TJ_SPLAT)
         layout = tj_strided(1);
     tj_memory *scratch = tj_scratch(e, tile->type.elem, shape);
-    tj_emit_tile_store(e, scratch, tj_shape(tile), layout, place, tj_operand(e, tile, layout));
+    tj_emit_tile_store(e, scratch, tj_shape(tile), layout, place,
+                       tj_operand_registers(e, tile, layout));
     return scratch;
 }
 
@@ -36,7 +37,8 @@ void tj_emit_relayout(tj_tile_emitter *e, const tj_node *node)
 static tj_registers broadcast(tj_tile_emitter *e, const tj_node *node, tj_folding folding)
 {
     tj_layout layout = tj_layout_of(node->out);
-    tj_registers x = tj_operand(e, node->in[0], tj_narrow_layout(layout, folding, e->threads));
+    tj_registers x =
+        tj_operand_registers(e, node->in[0], tj_narrow_layout(layout, folding, e->threads));
     tj_registers out = tj_declare(e, x.elem, tj_tile_size(node->out), layout, x.form);
     tj_expr reg = tj_axis(e->exprs, TJ_AXIS_OUTER, tj_number(e->exprs, out.count));
     tj_line(e, "RT_EACH(i, %d) %s[i] = %s[%s];", out.count, out.name, x.name,
@@ -110,7 +112,7 @@ static void reduce_in_thread(tj_tile_emitter *e, const reduction *r, const tj_no
                              tj_layout layout)
 {
     int size = tj_tile_size(node->in[0]);
-    tj_registers x = tj_operand(e, node->in[0], layout);
+    tj_registers x = tj_operand_registers(e, node->in[0], layout);
     tj_expr reg =
         tj_open_unrolled(e, TJ_AXIS_OUTER, tj_share_of(layout, size, e->threads).registers);
     tj_expr position = tj_position_in(layout, size, e->threads, tj_thread(e), reg);

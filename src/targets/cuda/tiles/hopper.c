@@ -234,7 +234,8 @@ static const char *descriptor(tj_tile_emitter *e, window w, bool is_kn, tj_expr 
 static const char *fragment(tj_tile_emitter *e, const tj_value *a, tj_expr band, tj_expr step)
 {
     tj_layout layout = tj_wgmma_layout(a);
-    tj_registers halves = tj_as_stored(e, tj_operand(e, a, layout), tj_tile_size(a), layout);
+    tj_registers halves =
+        tj_as_stored(e, tj_operand_registers(e, a, layout), tj_tile_size(a), layout);
     int name = e->names++;
     tj_line(e, "uint32_t a%d[%d];", name, halves.count / 2);
     tj_line(e, "RT_FRAGMENT(a%d, %s, %d);", name, halves.name, halves.count / 2);

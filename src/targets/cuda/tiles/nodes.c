@@ -64,7 +64,8 @@ static void open_loop(tj_tile_emitter *e, const tj_node *node, const tj_register
     for (int i = 0; i < result_count(e, node); i++)
         tj_define(e, region->inputs.at[is_counted + i], carried[i]);
     if (!is_counted) {
-        tj_registers condition = tj_operand(e, region->inputs.at[0], (tj_layout){TJ_SPLAT});
+        tj_registers condition =
+            tj_operand_registers(e, region->inputs.at[0], (tj_layout){TJ_SPLAT});
         tj_open_block(e, "while (%s)", tj_element_of(e, condition, NULL));
         return;
     }
@@ -116,7 +117,7 @@ static void emit_branches(tj_tile_emitter *e, const tj_node *node)
         tj_define(e, out, results[i]);
     }
     const char *selector =
-        tj_element_of(e, tj_operand(e, node->in[0], (tj_layout){TJ_SPLAT}), NULL);
+        tj_element_of(e, tj_operand_registers(e, node->in[0], (tj_layout){TJ_SPLAT}), NULL);
     tj_hazards before = e->hazards, after = {0};
     for (int k = 0; k < node->op->region_count; k++) {
         e->indent -= k > 0;
@@ -143,7 +144,7 @@ static void emit_producer(tj_tile_emitter *e, const tj_node *node)
 
 static void emit_bind(tj_tile_emitter *e, const tj_node *node)
 {
-    tj_registers x = tj_operand(e, node->in[0], (tj_layout){TJ_SPLAT});
+    tj_registers x = tj_operand_registers(e, node->in[0], (tj_layout){TJ_SPLAT});
     tj_binding binding = {tj_attr_expr(node, "symbol"), x.counter};
     if (!x.counter) {
         const char *code = tj_element_of(e, x, NULL);
@@ -169,7 +170,7 @@ static void emit_store(tj_tile_emitter *e, const tj_node *node)
     tj_layout layout = tj_tile_size(tile) == 1 ? (tj_layout){TJ_SPLAT}
                                                : tj_parse_layout(tj_stated_layouts(node), 0, tile);
     tj_emit_tile_store(e, tj_memory_of(e, node->in[0]), tj_shape(tile), layout, tj_place_of(node),
-                       tj_operand(e, tile, layout));
+                       tj_operand_registers(e, tile, layout));
 }
 
 static void emit_copy_wait(tj_tile_emitter *e, const tj_node *node)

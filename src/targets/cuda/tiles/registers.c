@@ -64,7 +64,7 @@ static void expect_ready(tj_tile_emitter *e, tj_registers *r)
     r->may_be_pending = false;
 }
 
-tj_registers tj_operand(tj_tile_emitter *e, const tj_value *value, tj_layout layout)
+tj_registers tj_operand_registers(tj_tile_emitter *e, const tj_value *value, tj_layout layout)
 {
     if (tj_is(tj_outermost(value), &tj_op_wgmma))
         tj_refuse(e, "it reads the result of a wgmma that has not passed through a wgmma_wait");
@@ -203,7 +203,7 @@ void tj_emit_map(tj_tile_emitter *e, const tj_node *node)
     tj_layout layout = tj_layout_of(node->out);
     tj_registers in[3];
     for (int i = 0; i < node->input_count; i++)
-        in[i] = tj_operand(e, node->in[i], layout);
+        in[i] = tj_operand_registers(e, node->in[i], layout);
     if (cast_for_free(e, node, in[0], layout))
         return;
     tj_elem from = node->in[node->input_count - 1]->type.elem, to = node->out->type.elem;
