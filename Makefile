@@ -5,12 +5,12 @@ BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev 
 	libcmocka-dev
 TEST_PACKAGES = tcl iverilog verilator yosys qemu-user
 TEST_PYTHON_PACKAGES = onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*' \
-	'dask[array,distributed]' matplotlib
+	'dask[array,distributed]' matplotlib torch onnxscript
 LINT_PACKAGES = clang-format clang-tidy
 FUZZ_PACKAGES = clang libclang-rt-dev
 PYTHON ?= python3
 VENV_PYTHON = $(CURDIR)/.venv/bin/python
-PIP_INSTALL ?= "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check
+PIP_INSTALL ?= "$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check --no-compile
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 
 .PHONY: all demo test fuzz random-graphs bench gpu-carry gpu-test gpu-bench test-tools lint-tools clean
@@ -63,7 +63,7 @@ conformance: test-tools test-build
 		--table docs/onnx-conformance.md
 
 bench: test-tools test-build
-	$(PIP_INSTALL) openvino torch torchvision transformers onnxscript
+	$(PIP_INSTALL) openvino torchvision transformers
 	"$(VENV_PYTHON)" bench/zoo.py build/zoo
 	PYTHONPATH=python "$(VENV_PYTHON)" bench/compare.py build/zoo
 
@@ -95,7 +95,6 @@ venv:
 test-tools: venv
 	@cmake/install-packages.sh $(TEST_PACKAGES)
 	$(PIP_INSTALL) $(TEST_PYTHON_PACKAGES)
-	"$(VENV_PYTHON)" -m pip install -q --disable-pip-version-check --no-compile torch onnxscript
 	@test -d /usr/local/cuda || $(PIP_INSTALL) 'nvidia-cuda-nvrtc==13.*'
 
 lint-tools: test-tools
