@@ -21,6 +21,7 @@ set_target_properties(python_core PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX 
 
 if(SKBUILD)
   install(TARGETS python_core DESTINATION .)
+  install(FILES _trijet_command.py DESTINATION ${SKBUILD_PLATLIB_DIR})
 else()
   # Beside the package's sources, so that PYTHONPATH=python is enough.
   set_target_properties(python_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY

@@ -63,6 +63,12 @@ def test_the_command(command, tmp_path):
     assert 'the C compiler "cc" was not found: install GCC or Clang' in said
 
 
+def test_the_command_starts_without_the_package(command):
+    imports = run(command, "--version", PYTHONPROFILEIMPORTTIME=1)
+    assert " _trijet_command" in imports and not re.search(r"\| +(trijet|numpy)\b", imports)
+    assert run(command.with_name("python"), "-m", "trijet", "--version").startswith("trijet 0")
+
+
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def test_keras(command, suffix, tmp_path):
     check_keras(command, suffix, tmp_path)
