@@ -1,5 +1,4 @@
-/* The cpu target. It reads the module's settings "cpu", "threads" and "name". With
- * "last_write", writing a graph frees its weights as they are packed. */
+/* The cpu target. It reads the module's settings "cpu", "threads" and "name". */
 #ifndef TJ_TARGETS_CPU_CPU_H
 #define TJ_TARGETS_CPU_CPU_H
 

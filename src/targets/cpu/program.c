@@ -6,6 +6,7 @@
 
 #include "codegen/c_text.h"
 #include "codegen/late.h"
+#include "codegen/unpacked.h"
 
 enum { MOST_WORK_TERMS = 48, MOST_WORK_WEIGHT = 1 << 14 };
 
@@ -18,31 +19,6 @@ static void number_function(tj_cpu_program *w, tj_function *function)
         TJ_PUSH(w->program.arena, w->functions, source);
     }
     function->number = **number;
-}
-
-/* A value that keeps a blob, if an empty one, is still a constant to whoever describes it. */
-static void forget_contents(tj_value *value)
-{
-    enum { WORTH_FREEING = 1 << 16 };
-    tj_blob *empty = value->blob && value->blob->size >= WORTH_FREEING ? tj_blob_new(0) : NULL;
-    if (empty) {
-        tj_blob_drop(value->blob);
-        value->blob = empty;
-    }
-}
-
-/* Of a kernel's own constants, and those made since `first_made`, only its operands are needed. */
-static void free_unpacked(const tj_kernel *kernel, int first_made)
-{
-    const tj_module *module = kernel->call->graph->module;
-    for (int i = 0; i < kernel->operands.count; i++)
-        if (kernel->operands.at[i].blob)
-            tj_keep_blob(kernel->arena, tj_blob_hold(kernel->operands.at[i].value->blob));
-    TJ_EACH_NODE(node, kernel->call->regions[0])
-        if (node->op == &tj_op_const)
-            forget_contents(node->out);
-    for (int i = first_made; i < module->constants.count; i++)
-        forget_contents(module->constants.at[i]);
 }
 
 static tj_status write_kernel(tj_cpu_program *w, const tj_node *call, tj_function *function)
@@ -58,8 +34,9 @@ static tj_status write_kernel(tj_cpu_program *w, const tj_node *call, tj_functio
     function->kernel.sizes = tj_declare_all_sizes(&w->program, "call->sizes");
     TJ_TRY(((const tj_cpu_generator *)*generator)
                ->write(&function->kernel, tj_note(call, "config")->text));
-    if (tj_setting(call->graph->module, "last_write"))
-        free_unpacked(&function->kernel, first_made);
+    for (int i = 0; i < function->kernel.operands.count; i++)
+        tj_hold_packed(w->program.arena, function->kernel.operands.at[i].blob);
+    tj_free_unpacked(call, first_made);
     number_function(w, function);
     return TJ_OK;
 }

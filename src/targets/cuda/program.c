@@ -4,6 +4,7 @@
 
 #include "base/template.h"
 #include "codegen/c_text.h"
+#include "codegen/unpacked.h"
 #include "targets/cuda/blas.h"
 #include "trijet/text.h"
 
@@ -33,6 +34,7 @@ static tj_status function_for(tj_cuda_program *w, tj_graph *tiles, const tj_gpu_
 static const char *address_of(tj_cuda_program *w, tj_frame *f, tj_argument argument)
 {
     tj_program *p = &w->program;
+    tj_hold_packed(p->arena, argument.blob);
     w->has_counters |= !argument.value && !argument.blob && !argument.scratch_bytes;
     return argument.value           ? tj_location_of(p, f, argument.value).address
            : argument.blob          ? tj_weights_location(p, argument.blob).address
@@ -172,6 +174,7 @@ static tj_status write_library_call(tj_cuda_program *w, tj_frame *f, const tj_st
 static tj_status write_stretch(tj_cuda_program *w, tj_frame *f, tj_stretch stretch)
 {
     tj_program *p = &w->program;
+    const int first_made = f->graph->module->constants.count;
     tj_gpu_step step = {stretch};
     tj_launch launch;
     tj_graph *tiles = NULL;
@@ -198,6 +201,8 @@ static tj_status write_stretch(tj_cuda_program *w, tj_frame *f, tj_stretch stret
         TJ_TRY(write_library_call(w, f, &stretch));
     else
         write_launch(w, f, step, &launch);
+    for (int i = 0; i < stretch.count; i++)
+        tj_free_unpacked(stretch.calls[i], first_made);
     TJ_PUSH(p->arena, w->launches, step);
     return TJ_OK;
 }
