@@ -133,6 +133,8 @@ void tj_store_cells(tj_elem elem, void *data, int64_t first, int64_t step, int c
 
 tj_cell tj_convert(tj_cell cell, tj_elem from, tj_elem to)
 {
+    if (to.kind == TJ_FIXED && tj_cast_plainly(&cell, from, to))
+        return cell;
     if (from.kind == TJ_FIXED)
         return tj_from_fixed(rt_wide_of(cell.i), from, to);
     if (to.kind == TJ_FIXED)

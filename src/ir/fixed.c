@@ -37,6 +37,33 @@ rt_wide tj_to_fixed(tj_cell cell, tj_elem from, tj_elem to)
     return recast(raw, -exponent, to);
 }
 
+bool tj_cast_plainly(tj_cell *cell, tj_elem from, tj_elem to)
+{
+    const int fraction = to.width - to.integer, dropped = from.width - from.integer - fraction;
+    int64_t raw;
+    bool is_exact;
+    if (from.kind == TJ_FIXED && dropped >= 0 && dropped < 63) {
+        raw = cell->i >> dropped;
+        is_exact = !(cell->u & ((UINT64_C(1) << dropped) - 1));
+    } else if (from.kind == TJ_FIXED && dropped < 0 && dropped > -63) {
+        is_exact = !__builtin_mul_overflow(cell->i, INT64_C(1) << -dropped, &raw);
+        if (!is_exact)
+            return false;
+    } else if (tj_is_float(from) && fabs(tj_times_two_to(cell->f, fraction)) < 0x1p62) {
+        raw = (int64_t)tj_times_two_to(cell->f, fraction);
+        if (!(is_exact = tj_times_two_to((double)raw, -fraction) == cell->f))
+            return false;
+    } else {
+        return false;
+    }
+    const int64_t end = INT64_C(1) << tj_min(to.width - !to.is_unsigned, 62);
+    if ((!is_exact && to.rounding != TJ_ROUND_DOWN) || raw >= end
+        || raw <= (to.is_unsigned ? -1 : -end))
+        return false;
+    cell->i = raw;
+    return true;
+}
+
 tj_cell tj_from_fixed(rt_wide raw, tj_elem from, tj_elem to)
 {
     const tj_elem whole = {TJ_FIXED, 64, 64, .rounding = TJ_ROUND_TO_ZERO, .overflow = TJ_SATURATE};

@@ -11,6 +11,15 @@ rt_format tj_format_of(tj_elem type);
 /* A cell of any type in a fixed-point type, and a raw integer in any type that is not wide. */
 rt_wide tj_to_fixed(tj_cell cell, tj_elem from, tj_elem to);
 tj_cell tj_from_fixed(rt_wide raw, tj_elem from, tj_elem to);
+/* Casts a cell to fixed point without 256 bits, if it fits and is at most rounded down. */
+bool tj_cast_plainly(tj_cell *cell, tj_elem from, tj_elem to);
+/* As ldexp, without its call. */
+static inline double tj_times_two_to(double x, int exponent)
+{
+    return exponent > -1023 && exponent < 1024
+               ? x * (tj_cell){.u = (uint64_t)(exponent + 1023) << 52}.f
+               : ldexp(x, exponent);
+}
 /* An element of a tensor of fixed point, integers or bools. */
 rt_wide tj_raw_at(const tj_tensor *tensor, int64_t position);
 

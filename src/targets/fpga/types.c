@@ -178,7 +178,7 @@ int tj_exact_fraction(const double *numbers, int64_t count)
     int fraction = INT16_MIN;
     for (int64_t i = 0; i < count; i++) {
         int exponent;
-        int64_t digits = (int64_t)ldexp(frexp(numbers[i], &exponent), 53);
+        int64_t digits = (int64_t)(frexp(numbers[i], &exponent) * 0x1p53);
         if (digits)
             fraction = (int)tj_max(fraction, 53 - exponent - __builtin_ctzll((uint64_t)digits));
     }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/fixed.h"
 #include "targets/fpga/lowering.h"
 
 enum { FLOAT_BITS = 28 }; /* below the largest: past these, the float model's own sums are noise */
@@ -24,8 +25,8 @@ static tj_signal range_of(const tj_numbers_in *numbers)
     tj_signal range = {.low = numbers->count ? INFINITY : 0,
                        .high = numbers->count ? -INFINITY : 0};
     for (int64_t i = 0; i < numbers->count; i++) {
-        range.low = fmin(range.low, numbers->at[i]);
-        range.high = fmax(range.high, numbers->at[i]);
+        range.low = numbers->at[i] < range.low ? numbers->at[i] : range.low;
+        range.high = numbers->at[i] > range.high ? numbers->at[i] : range.high;
     }
     return range;
 }
@@ -62,7 +63,8 @@ static tj_signal store_rounded(tj_lowering *l, tj_numbers_in *numbers, int fract
 {
     fraction = (int)tj_min(fraction, TJ_WIDEST_CONSTANT - 1 - tj_magnitude(size_of(numbers)));
     for (int64_t i = 0; i < numbers->count; i++)
-        numbers->at[i] = ldexp(nearbyint(ldexp(numbers->at[i], fraction)), -fraction);
+        numbers->at[i] =
+            tj_times_two_to(rint(tj_times_two_to(numbers->at[i], fraction)), -fraction);
     tj_signal range = range_of(numbers);
     fraction = tj_exact_fraction(numbers->at, numbers->count);
     return store(l, numbers, tj_type_for(range.low, range.high, fraction), role);

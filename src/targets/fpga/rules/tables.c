@@ -5,6 +5,7 @@
  * wide, or holds a pole, the index is like a float: an exponent and the leading bits. */
 #include <math.h>
 
+#include "ir/fixed.h"
 #include "ir/interpret.h"
 #include "targets/fpga/rules/rules.h"
 
@@ -86,7 +87,8 @@ static tj_signal make_table(tj_lowering *l, function f, tj_numbers_in points, in
     tj_hw_type stated = tj_stated(l, role);
     for (double *y = entries.at; y < entries.at + entries.count; y++) {
         *y = isnan(*y) ? 0 : fmax(fmin(*y, size), -size);
-        *y = tj_is_stated(stated) ? *y : ldexp(nearbyint(ldexp(*y, fraction)), -fraction);
+        *y = tj_is_stated(stated) ? *y
+                                  : tj_times_two_to(rint(tj_times_two_to(*y, fraction)), -fraction);
     }
     return tj_is_stated(stated) ? tj_weights(l, &entries, role, (tj_hw_type){0})
                                 : tj_exact_constant(l, &entries, role);
@@ -118,7 +120,7 @@ static tj_signal even_index(tj_lowering *l, tj_signal x, int fraction, int64_t m
                                         : tj_clamped(l, steps, -INFINITY, steps.high - 1);
     *points = new_points(l->b, l->b->status ? 1 : (int64_t)(steps.high - steps.low) + 1);
     for (int64_t i = 0; i < points->count; i++)
-        points->at[i] = ldexp(steps.low + (double)i, -fraction);
+        points->at[i] = tj_times_two_to(steps.low + (double)i, -fraction);
     return steps.low == 0 ? steps : tj_combine(l, TJ_SUB, steps, tj_exactly(l, steps.low));
 }
 
