@@ -84,7 +84,7 @@ static tj_status start_reader(tj_hdf5 *h)
         return tj_system_failure(h->arena, "run", program);
     /* Whatever comes before the reader's zero byte is the loader's. */
     tj_text said = {.arena = h->arena};
-    for (char c; RECEIVE(h->socket, &c, 1); tj_append(&said, c == '\n' ? " " : &c, 1))
+    for (char c = 0; RECEIVE(h->socket, &c, 1); tj_append(&said, c == '\n' ? " " : &c, 1))
         if (!c)
             return TJ_OK;
     return tj_fail(h->arena, "cannot run %s: %s", program, tj_string(&said));

@@ -17,7 +17,7 @@ static bool reply(tj_status status, answer a, const void *bytes)
 
 static bool answer_one(tj_arena *arena, tj_h5 *file)
 {
-    question q;
+    question q = {0};
     if (!RECEIVE(STDIN_FILENO, &q, sizeof q))
         return false;
     char *path = tj_alloc(arena, q.path_size + q.attribute_size);
@@ -45,7 +45,7 @@ static bool answer_one(tj_arena *arena, tj_h5 *file)
 
 static tj_status serve(void *arena)
 {
-    size_t size;
+    size_t size = 0;
     if (!SEND(STDIN_FILENO, "", 1) || !RECEIVE(STDIN_FILENO, &size, sizeof size))
         return TJ_OK;
     rlim_t seconds = SPARE_SECONDS + size / BYTES_A_SECOND;
