@@ -18,6 +18,7 @@ from onnx.backend.test.case.node import collect_testcases
 TESTS = Path(__file__).parents[1]
 sys.path += [str(TESTS / "cases"), str(TESTS / "python")]
 
+import classical_nodes  # noqa: E402
 import keras_fixtures  # noqa: E402
 import random_control  # noqa: E402
 import random_graphs  # noqa: E402
@@ -71,6 +72,9 @@ def onnx_cases():
     for seed in range(100):
         graph = random_graphs.make_graph(seed, random_control.RULES)
         yield random_graphs.model_of([graph]).SerializeToString()
+    for node in classical_nodes.NODES:
+        model = classical_nodes.model_of([node])
+        yield from (form.SerializeToString() for form in [model, *spoiled(model)])
     for case in collect_testcases(None):
         if "expanded" in case.name:
             continue

@@ -1,15 +1,9 @@
-/* Features and models from before neural networks: those of the domain ai.onnx.ml, and n-grams. */
+/* Features from before neural networks: those of the domain ai.onnx.ml, and n-grams. */
 #include <math.h>
 
-#include "import/onnx/node.h"
+#include "import/onnx/classical.h"
 
-enum { MOST_DEPTH = 1024, MOST_GRAM = 64 };
-
-static tj_value *required(tj_builder *b, tj_onnx_node *n, const char *name)
-{
-    tj_value *given = tj_onnx_tensor_attribute(n, name);
-    return given ? given : tj_reject(b, "the attribute \"%s\" is missing", name);
-}
+enum { MOST_GRAM = 64 };
 
 static tj_value *floats(tj_builder *b, const tj_onnx_node *n)
 {
@@ -26,8 +20,8 @@ static tj_value *import_binarizer(tj_builder *b, tj_onnx_node *n)
 static tj_value *import_scaler(tj_builder *b, tj_onnx_node *n)
 {
     tj_value *x = floats(b, n);
-    x = tj_sub(b, x, required(b, n, "offset"));
-    return tj_mul(b, x, required(b, n, "scale"));
+    x = tj_sub(b, x, tj_onnx_required(n, "offset"));
+    return tj_mul(b, x, tj_onnx_required(n, "scale"));
 }
 
 static tj_value *import_normalizer(tj_builder *b, tj_onnx_node *n)
@@ -51,7 +45,8 @@ static tj_value *import_imputer(tj_builder *b, tj_onnx_node *n)
                               : (double)tj_onnx_int(n, "replaced_value_int64", 0);
     tj_value *is_missing =
         isnan(missing) ? tj_map(b, TJ_IS_NAN, x) : tj_with_number(b, TJ_EQUAL, x, missing);
-    tj_value *values = required(b, n, is_float ? "imputed_value_floats" : "imputed_value_int64s");
+    tj_value *values =
+        tj_onnx_required(n, is_float ? "imputed_value_floats" : "imputed_value_int64s");
     return tj_select(b, is_missing, tj_cast(b, values, x->type.elem), x);
 }
 
@@ -61,147 +56,73 @@ static tj_value *import_feature_extractor(tj_builder *b, tj_onnx_node *n)
     return tj_gather(b, x, tj_flattened(b, n->in[1]), -1);
 }
 
-static tj_value *transformed(tj_builder *b, tj_value *y, int64_t transform)
+static tj_value *import_feature_vectorizer(tj_builder *b, tj_onnx_node *n)
 {
-    if (transform < 0 || transform > 2)
-        return tj_reject(b, "the post_transform %lld is not supported", (long long)transform);
-    return transform ? TJ_APPLY(b, transform == 1 ? &tj_op_softmax : &tj_op_sigmoid, TJ_IN(y)) : y;
-}
-
-static tj_value *import_linear_regressor(tj_builder *b, tj_onnx_node *n)
-{
-    tj_value *x = tj_with_rank(b, floats(b, n), 2),
-             *bias = tj_onnx_tensor_attribute(n, "intercepts");
-    tj_dims shape = TJ_DIMS(tj_number(b->exprs, tj_onnx_int(n, "targets", 1)), tj_dim(x, -1));
-    x = tj_matmul(b, x,
-                  tj_move_axis(b, tj_reshape(b, required(b, n, "coefficients"), shape), 0, 1));
-    return transformed(
-        b, bias ? tj_add(b, x, bias) : x,
-        tj_onnx_choice(n, "post_transform", TJ_NAMES("NONE", "SOFTMAX", "LOGISTIC")));
-}
-
-/* A walk down the trees is at a node, or at leaf i as -1 - i. The tables are by node. */
-enum { PLACES, ROWS, FEATURE, SPLIT, MODE, IF_NAN, IF_TRUE, IF_FALSE, MEMBERS, TREE_OPERANDS };
-enum { BRANCH_MEMBER = 6 };
-
-static tj_value *children(tj_builder *b, tj_onnx_node *n, const char *numbers,
-                          const char *are_leaves)
-{
-    tj_value *child = required(b, n, numbers), *leaf = tj_sub(b, tj_like(b, child, -1), child);
-    return tj_select(b, tj_cast(b, required(b, n, are_leaves), TJ_ELEM(TJ_BOOL)), leaf, child);
-}
-
-static int64_t tree_depth(tj_builder *b, tj_value *const *tables)
-{
-    tj_tensor sides[] = {tj_tensor_of(tables[IF_TRUE]), tj_tensor_of(tables[IF_FALSE])};
-    int64_t count = tj_tensor_count(sides), depth = 0, *heights = TJ_NEW(b->arena, int64_t, count);
-    for (bool grew = true; grew && depth <= MOST_DEPTH;) {
-        grew = false;
-        for (int64_t i = 2 * count - 1; i >= 0; i--) {
-            double child = tj_tensor_at(&sides[i % 2], i / 2);
-            int64_t height =
-                1 + (child >= 0 && child < (double)count ? heights[(int64_t)child] : 0);
-            grew |= height > heights[i / 2];
-            depth = tj_max(depth, heights[i / 2] = tj_max(heights[i / 2], height));
-        }
+    tj_onnx_sizes widths = tj_onnx_long_shape(n, TJ_ONNX_NO_INPUT, "inputdimensions");
+    if (widths.count != n->input_count)
+        return tj_reject(b, "inputdimensions must have an entry for each input");
+    tj_value **parts = TJ_NEW(b->arena, tj_value *, widths.count);
+    for (int i = 0; i < widths.count; i++) {
+        tj_value *x = tj_with_rank(b, tj_cast(b, n->in[i], TJ_ELEM(TJ_F32)), 2);
+        x = tj_merge_axes(b, x, 1, tj_rank(x));
+        parts[i] =
+            tj_pad_axis(b, x, 1, tj_number(b->exprs, 0), tj_minus(widths.at[i], tj_dim(x, 1)), 0);
     }
-    if (depth > MOST_DEPTH)
-        tj_reject(b, "a tree has a cycle, or exceeds the limit of %d levels", MOST_DEPTH);
-    return depth;
+    return tj_concat(b, parts, widths.count, 1);
 }
 
-/* [nodes, members], padded with NaN. The attribute ends each set with one. */
-static tj_value *member_table(tj_builder *b, tj_onnx_node *n, const tj_value *modes)
+/* [..., keys]. NaN equals itself here. */
+static tj_value *matches(tj_builder *b, tj_value *x, tj_value *keys)
 {
-    tj_value *listed = tj_onnx_tensor_attribute(n, "membership_values");
-    tj_tensor kinds = tj_tensor_of(modes),
-              all = listed ? tj_tensor_of(listed) : (tj_tensor){.rank = 1};
-    int64_t nodes = tj_tensor_count(&kinds), count = b->status ? 0 : tj_tensor_count(&all),
-            width = 1;
-    for (int64_t i = 0, run = 0; i < count; i++)
-        width = tj_max(width, run = isnan(tj_tensor_at(&all, i)) ? 0 : run + 1);
-    double *table = TJ_NEW(&n->scope->model->scratch, double, nodes *width);
-    for (int64_t node = 0, next = 0; node < nodes; node++) {
-        bool goes_on = tj_tensor_at(&kinds, node) == BRANCH_MEMBER;
-        for (int64_t i = 0; i <= width; i++) {
-            double member = goes_on && next < count ? tj_tensor_at(&all, next++) : NAN;
-            goes_on = !isnan(member);
-            if (i < width)
-                table[node * width + i] = member;
-        }
-    }
-    return tj_constant_from(b, n->in[0]->type.elem, TJ_NUMBERS(b->exprs, nodes, width), table);
+    x = tj_unsqueeze(b, x, tj_rank(x));
+    tj_value *is_equal = tj_map2(b, TJ_EQUAL, x, keys);
+    if (!tj_is_float(x->type.elem))
+        return is_equal;
+    tj_value *is_nan = tj_map(b, TJ_IS_NAN, x);
+    return tj_map2(b, TJ_OR, is_equal, tj_map2(b, TJ_AND, is_nan, tj_map(b, TJ_IS_NAN, keys)));
 }
 
-static tj_value *descend(tj_builder *b, tj_value *const *in)
+static tj_value *import_one_hot_encoder(tj_builder *b, tj_onnx_node *n)
 {
-    tj_value *node = tj_with_number(b, TJ_MAX, in[PLACES], 0), *own[TREE_OPERANDS];
-    for (int i = FEATURE; i < TREE_OPERANDS; i++)
-        own[i] = tj_gather(b, in[i], node, 0);
-    tj_value *x = tj_take_along(b, in[ROWS], own[FEATURE], 1), *split = own[SPLIT];
-    tj_value *holds = tj_map2(b, TJ_EQUAL, tj_unsqueeze(b, x, 2), own[MEMBERS]);
-    holds = tj_squeeze(b, tj_reduce(b, TJ_MAX, holds, 4), 4);
-    for (int mode = 0; mode < BRANCH_MEMBER; mode++) { /* <=, <, >=, >, ==, != */
-        tj_fn fn = mode >= 4 ? TJ_EQUAL : mode % 2 ? TJ_LESS : TJ_LESS_EQUAL;
-        tj_value *test = mode < 2 ? tj_map2(b, fn, x, split) : tj_map2(b, fn, split, x);
-        test = mode == 5 ? tj_map(b, TJ_NOT, test) : test;
-        holds = tj_select(b, tj_with_number(b, TJ_EQUAL, own[MODE], mode), test, holds);
-    }
-    holds = tj_map2(b, TJ_OR, holds, tj_map2(b, TJ_AND, own[IF_NAN], tj_map(b, TJ_IS_NAN, x)));
-    tj_value *next = tj_select(b, holds, own[IF_TRUE], own[IF_FALSE]);
-    return tj_select(b, tj_with_number(b, TJ_LESS, in[PLACES], 0), in[PLACES], next);
+    if (!tj_onnx_int(n, "zeros", 1))
+        return tj_reject(b, "failing on an unknown category, with zeros = 0, is not supported");
+    tj_value *x = tj_cast(b, n->in[0], TJ_ELEM(TJ_I64));
+    return tj_cast(b, matches(b, x, tj_onnx_required(n, "cats_int64s")), TJ_ELEM(TJ_F32));
 }
 
-/* [rows, trees]: the leaf that each reaches. */
-static tj_value *leaves(tj_builder *b, tj_onnx_node *n)
+static tj_value *numbers_of(tj_builder *b, tj_onnx_node *n, const char *role)
 {
-    tj_value *in[TREE_OPERANDS] = {required(b, n, "tree_roots"), n->in[0]};
-    in[PLACES] = tj_broadcast(b, in[PLACES], TJ_DIMS(tj_dim(in[ROWS], 0), tj_count(in[PLACES])));
-    in[FEATURE] = required(b, n, "nodes_featureids");
-    in[SPLIT] = required(b, n, "nodes_splits");
-    in[MODE] = required(b, n, "nodes_modes");
-    in[IF_NAN] = tj_onnx_tensor_attribute(n, "nodes_missing_value_tracks_true");
-    in[IF_NAN] = in[IF_NAN] ? tj_cast(b, in[IF_NAN], TJ_ELEM(TJ_BOOL))
-                            : tj_filled(b, TJ_ELEM(TJ_BOOL), *tj_shape(in[MODE]), 0);
-    in[IF_TRUE] = children(b, n, "nodes_truenodeids", "nodes_trueleafs");
-    in[IF_FALSE] = children(b, n, "nodes_falsenodeids", "nodes_falseleafs");
-    if (b->status || tj_rank(in[ROWS]) != 2 || !in[IF_TRUE]->blob || !in[IF_FALSE]->blob
-        || tj_count(in[IF_TRUE]) != tj_count(in[IF_FALSE]))
-        return tj_reject(b, "it needs a matrix, and lists with an entry for each node");
-    in[MEMBERS] = member_table(b, n, in[MODE]);
-    tj_expr depth = tj_number(b->exprs, tree_depth(b, in));
-    tj_builder loop;
-    tj_value *places = descend(&loop, tj_begin_scan(b, &loop, in, TREE_OPERANDS));
-    tj_end_scan(b, &loop, in, depth, 1, &places, 1);
-    return tj_sub(b, tj_like(b, places, -1), places);
+    tj_value *given = NULL;
+    for (const char *const *kind = TJ_NAMES("tensor", "int64s", "floats"); *kind && !given; kind++)
+        given = tj_onnx_tensor_attribute(n, tj_format(b->arena, "%s_%s", role, *kind));
+    return given ? given : tj_reject(b, "its %s must be numbers; strings are not supported", role);
 }
 
-static tj_value *combined_at(tj_builder *b, tj_value *x, tj_value *items, tj_value *columns,
-                             const char *fn)
+/* The last of equal keys counts, and the default stands before them all. */
+static tj_value *import_label_encoder(tj_builder *b, tj_onnx_node *n)
+{
+    tj_value *keys = numbers_of(b, n, "keys"), *values = numbers_of(b, n, "values");
+    tj_value *other = tj_onnx_tensor_attribute(n, "default_tensor");
+    double real = tj_onnx_float(n, "default_float", -0.0);
+    tj_expr whole = tj_number(b->exprs, tj_onnx_int(n, "default_int64", -1));
+    tj_elem elem = values->type.elem;
+    if (!other)
+        other = tj_is_float(elem) ? tj_scalar(b, elem, real) : tj_size_scalar(b, whole, elem);
+    tj_require_equal(b, tj_count(keys), tj_count(values), "the numbers of keys and of values");
+    tj_value *places = tj_index(b, TJ_DIMS(tj_count(keys)), tj_offset(tj_at(b, 0), 1));
+    places = tj_select(b, matches(b, n->in[0], keys), places, tj_like(b, places, 0));
+    unsigned last = 1U << tj_rank(n->in[0]);
+    places = tj_squeeze(b, tj_reduce(b, TJ_MAX, places, last), last);
+    values = tj_concat(b, (tj_value *[]){tj_flattened(b, other), values}, 2, 0);
+    return tj_gather(b, values, tj_with_number(b, TJ_MAX, places, 0), 0);
+}
+
+tj_value *tj_onnx_combined_at(tj_builder *b, tj_value *x, tj_value *items, tj_value *columns,
+                              const char *fn)
 {
     return TJ_APPLY(
         b, &tj_op_write, TJ_IN(x, items, tj_with_rank(b, columns, 2)),
         TJ_WITH(TJ_LIST("index", TJ_DIMS(tj_at(b, 0), tj_at(b, 2))), TJ_TEXT("fn", fn)));
-}
-
-static tj_value *import_tree_ensemble(tj_builder *b, tj_onnx_node *n)
-{
-    static const char *const combiners[] = {"add", "add", "min", "max"};
-    tj_onnx_allow(n, TJ_NAMES("nodes_hitrates"));
-    int64_t how = tj_onnx_int(n, "aggregate_function", 1);
-    if (how < 0 || how >= TJ_COUNT(combiners))
-        return tj_reject(b, "the aggregate_function %lld is unknown", (long long)how);
-    tj_value *leaf = leaves(b, n), *weights = tj_gather(b, required(b, n, "leaf_weights"), leaf, 0);
-    tj_value *targets = tj_gather(b, required(b, n, "leaf_targetids"), leaf, 0);
-    tj_dims shape =
-        TJ_DIMS(tj_dim(leaf, 0), tj_number(b->exprs, tj_onnx_required_int(n, "n_targets")));
-    double none = how < 2 ? 0 : how == 2 ? INFINITY : -INFINITY;
-    tj_value *y = combined_at(b, tj_filled(b, weights->type.elem, shape, none), weights, targets,
-                              combiners[how]);
-    tj_value *is_unreached = tj_with_number(b, TJ_EQUAL, y, none);
-    y = tj_select(b, is_unreached, tj_like(b, y, 0), y);
-    y = how ? y : tj_div(b, y, tj_size_scalar(b, tj_dim(leaf, 1), y->type.elem));
-    return transformed(b, y, tj_onnx_int(n, "post_transform", 0));
 }
 
 /* [rows, grams]: how often each of [grams, length] occurs, with its items `stride` apart. */
@@ -218,7 +139,8 @@ static tj_value *occurrences(tj_builder *b, tj_value *x, tj_value *grams, int64_
 
 static tj_value *count_grams(tj_builder *b, tj_onnx_node *n, tj_value *x)
 {
-    tj_value *pool = required(b, n, "pool_int64s"), *columns = required(b, n, "ngram_indexes");
+    tj_value *pool = tj_onnx_required(n, "pool_int64s"),
+             *columns = tj_onnx_required(n, "ngram_indexes");
     tj_onnx_sizes starts = tj_onnx_long_list(n, TJ_ONNX_NO_INPUT, "ngram_counts");
     int64_t least = tj_onnx_required_int(n, "min_gram_length"),
             skip = tj_onnx_required_int(n, "max_skip_count");
@@ -238,7 +160,7 @@ static tj_value *count_grams(tj_builder *b, tj_onnx_node *n, tj_value *x)
                                      TJ_DIMS(count, tj_number(b->exprs, length)));
         tj_value *places = tj_narrow(b, columns, 0, seen, count);
         for (int64_t gap = 0; length >= least && gap <= (length > 1 ? skip : 0); gap++)
-            y = combined_at(b, y, occurrences(b, x, grams, gap + 1), places, "add");
+            y = tj_onnx_combined_at(b, y, occurrences(b, x, grams, gap + 1), places, "add");
         seen = tj_plus(seen, count);
     }
     return y;
@@ -259,10 +181,11 @@ const tj_onnx_rule tj_onnx_classical_rules[] = {
     {"TfIdfVectorizer", import_tf_idf, 1, 1},
     {"ai.onnx.ml.ArrayFeatureExtractor", import_feature_extractor, 2, 2},
     {"ai.onnx.ml.Binarizer", import_binarizer, 1, 1},
+    {"ai.onnx.ml.FeatureVectorizer", import_feature_vectorizer, 1, TJ_ANY_COUNT},
     {"ai.onnx.ml.Imputer", import_imputer, 1, 1},
-    {"ai.onnx.ml.LinearRegressor", import_linear_regressor, 1, 1},
+    {"ai.onnx.ml.LabelEncoder", import_label_encoder, 1, 1},
     {"ai.onnx.ml.Normalizer", import_normalizer, 1, 1},
+    {"ai.onnx.ml.OneHotEncoder", import_one_hot_encoder, 1, 1},
     {"ai.onnx.ml.Scaler", import_scaler, 1, 1},
-    {"ai.onnx.ml.TreeEnsemble", import_tree_ensemble, 1, 1},
     {0},
 };

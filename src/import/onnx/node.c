@@ -81,6 +81,12 @@ tj_value *tj_onnx_tensor_attribute(tj_onnx_node *n, const char *name)
     return tj_onnx_constant(n->scope->b, n->scope->model, &list);
 }
 
+tj_value *tj_onnx_required(tj_onnx_node *n, const char *name)
+{
+    tj_value *given = tj_onnx_tensor_attribute(n, name);
+    return given ? given : tj_reject(n->scope->b, "the attribute \"%s\" is missing", name);
+}
+
 int tj_onnx_choice(tj_onnx_node *n, const char *name, const char *const *choices)
 {
     const char *text = tj_onnx_text(n, name, "");

@@ -29,6 +29,7 @@ extern const tj_onnx_rule tj_onnx_control_rules[];
 extern const tj_onnx_rule tj_onnx_elementwise_rules[];
 extern const tj_onnx_rule tj_onnx_generator_rules[];
 extern const tj_onnx_rule tj_onnx_indexing_rules[];
+extern const tj_onnx_rule tj_onnx_linear_model_rules[];
 extern const tj_onnx_rule tj_onnx_microsoft_rules[];
 extern const tj_onnx_rule tj_onnx_microsoft_attention_rules[];
 extern const tj_onnx_rule tj_onnx_microsoft_quantize_rules[];
@@ -48,6 +49,7 @@ extern const tj_onnx_rule tj_onnx_shape_rules[];
 extern const tj_onnx_rule tj_onnx_signal_rules[];
 extern const tj_onnx_rule tj_onnx_state_space_rules[];
 extern const tj_onnx_rule tj_onnx_training_rules[];
+extern const tj_onnx_rule tj_onnx_tree_rules[];
 extern const tj_onnx_rule tj_onnx_window_rules[];
 
 struct tj_onnx_node {
@@ -94,6 +96,8 @@ double tj_onnx_float(tj_onnx_node *n, const char *name, double fallback);
 const char *tj_onnx_text(tj_onnx_node *n, const char *name, const char *fallback);
 /* A tensor, or a list of numbers as a vector; null if absent. */
 tj_value *tj_onnx_tensor_attribute(tj_onnx_node *n, const char *name);
+/* The same, but an error if absent. */
+tj_value *tj_onnx_required(tj_onnx_node *n, const char *name);
 /* Which of the choices, that end in null, a string holds; the first is the default. */
 int tj_onnx_choice(tj_onnx_node *n, const char *name, const char *const *choices);
 /* Accepts attributes that cannot change the result. */

@@ -154,6 +154,8 @@ static void fill_tables(tj_onnx_model *model)
                                                    tj_onnx_signal_rules,
                                                    tj_onnx_state_space_rules,
                                                    tj_onnx_training_rules,
+                                                   tj_onnx_tree_rules,
+                                                   tj_onnx_linear_model_rules,
                                                    tj_onnx_window_rules};
     for (int i = 0; i < TJ_COUNT(families); i++)
         for (const tj_onnx_rule *rule = families[i]; rule->op_type; rule++)
