@@ -147,3 +147,13 @@ def test_sizes_are_untied_by_name(cli, tmp_path):
     onnx.save(MERGED_DECODER, tmp_path / "m.onnx")
     assert 'no input has a size "T"' in cli("opt", "m.onnx", "--untie", "T", status=1).stderr
     assert "f32[past_0,past_1,4]" in cli("opt", "m.onnx", "--untie", "B", "--untie", "S").stdout
+
+
+def test_a_branch_that_cannot_run_matters_only_when_it_is_taken():
+    body = """y = If(c) <then_branch = a () => (float t) { t = Reshape(x, wrong) },
+                         else_branch = b () => (float e) { e = Neg(x) }>"""
+    session = trijet.InferenceSession(parse("(float[2] x, bool c) => (float y)", body, wrong=[3]))
+    x = normal(2)
+    np.testing.assert_array_equal(session.run(None, {"x": x, "c": np.array(False)}), [-x])
+    with pytest.raises(trijet.Error, match="Reshape"):
+        session.run(None, {"x": x, "c": np.array(True)})

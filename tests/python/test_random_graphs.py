@@ -98,8 +98,8 @@ class FencedModel:
 def agree(result, wanted):
     if result.shape != wanted.shape or wanted.dtype.kind != "f":
         return np.array_equal(result, wanted)
-    error = np.abs(np.float64(result) - wanted).max(initial=0)
-    return error <= 1e-4 * float(np.abs(wanted).max(initial=1))
+    largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
+    return np.allclose(np.float64(result), wanted, rtol=0, atol=1e-4 * largest, equal_nan=True)
 
 
 def peer_of(graph):

@@ -126,11 +126,22 @@ static void reconcile(tj_onnx_node *n, branch *branches, int result, tj_table *s
         own->results[result] = tj_onnx_resized(&own->b, own->results[result], &shape);
 }
 
+/* A branch may be invalid for the very inputs that never take it. A known condition leaves it out,
+ * so the inputs that decide it are noted as needs. */
+static void fail_in_branch(tj_onnx_node *n, const char *name, tj_status cause)
+{
+    const tj_onnx_needs *needs = &n->scope->model->source->needs;
+    if (!needs->constants.count && !needs->shapes.count)
+        tj_onnx_demand(n, n->in[0], "the condition");
+    n->scope->b->status = tj_wrap(cause, "%s", name);
+}
+
 static tj_value *import_if(tj_builder *b, tj_onnx_node *n)
 {
+    static const char *const names[] = {"then_branch", "else_branch"};
     const TjOnnx__Graph *graphs[2];
     for (int i = 0; i < 2; i++)
-        graphs[i] = tj_onnx_subgraph(n, i ? "else_branch" : "then_branch", 0, n->output_count);
+        graphs[i] = tj_onnx_subgraph(n, names[i], 0, n->output_count);
     tj_value *condition = tj_as_scalar(b, n->in[0]);
     tj_dims known;
     if (!b->status && tj_known_contents(condition, &known) && tj_is_number(known.at[0])) {
@@ -143,7 +154,8 @@ static tj_value *import_if(tj_builder *b, tj_onnx_node *n)
         branches[i] = (branch){tj_begin_region(b), TJ_NEW(b->arena, tj_value *, n->output_count)};
         tj_onnx_scope scope = tj_onnx_enter_region(n, &branches[i].b, &all);
         tj_onnx_import_subgraph(&scope, graphs[i], NULL, branches[i].results);
-        b->status = branches[i].b.status;
+        if (branches[i].b.status)
+            fail_in_branch(n, names[i], branches[i].b.status);
     }
     tj_table symbols = {0};
     for (int i = 0; i < n->output_count && !b->status; i++)
