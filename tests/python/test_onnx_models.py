@@ -261,3 +261,20 @@ def test_halves_are_rounded_only_where_the_model_says():
     kept, lost = model(np.full((8, 32), 1 / 8, "f2"))
     assert (kept == 1 / 8).all() and not lost.any()
     assert "contraction" in [kernel["generator"] for kernel in model.explain()["kernels"]]
+
+
+def test_the_experimental_operators_of_old_converters():
+    nodes = [
+        "Affine<alpha = 2.0, beta = 0.5>(x)",
+        "Crop<border = [1, 2, 0, 1]>(x)",
+        "Crop<border = [1, 2, 0, 0], scale = [2, 3]>(x)",
+        "DynamicSlice(x, start, end, axis)",
+        "ImageScaler<scale = 0.5, bias = [1.0, 2.0]>(x)",
+        "ParametricSoftplus<alpha = 2.0, beta = 0.5>(x)",
+        "Scale<scale = 3.0>(x)",
+        "ScaledTanh<alpha = 2.0, beta = 0.5>(x)",
+    ]
+    outputs = ", ".join(f"float y{i}" for i in range(len(nodes)))
+    body = " ".join(f"y{i} = {node}" for i, node in enumerate(nodes))
+    model = parse(f"(float[1, 2, 5, 6] x) => ({outputs})", body, 8, start=[1], end=[-1], axis=[3])
+    assert_agrees_with_onnxruntime(model, {"x": normal(1, 2, 5, 6)})

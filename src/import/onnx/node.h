@@ -42,6 +42,7 @@ extern const tj_onnx_rule tj_onnx_random_rules[];
 extern const tj_onnx_rule tj_onnx_recurrent_rules[];
 extern const tj_onnx_rule tj_onnx_reduction_rules[];
 extern const tj_onnx_rule tj_onnx_resize_rules[];
+extern const tj_onnx_rule tj_onnx_retired_rules[];
 extern const tj_onnx_rule tj_onnx_sampling_rules[];
 extern const tj_onnx_rule tj_onnx_selection_rules[];
 extern const tj_onnx_rule tj_onnx_sequence_rules[];

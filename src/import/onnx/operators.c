@@ -154,6 +154,7 @@ static void fill_tables(tj_onnx_model *model)
                                                    tj_onnx_signal_rules,
                                                    tj_onnx_state_space_rules,
                                                    tj_onnx_training_rules,
+                                                   tj_onnx_retired_rules,
                                                    tj_onnx_tree_rules,
                                                    tj_onnx_linear_model_rules,
                                                    tj_onnx_window_rules};

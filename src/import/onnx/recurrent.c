@@ -131,6 +131,8 @@ static tj_value *import_recurrent(tj_builder *b, tj_onnx_node *n)
         return tj_reject(b, "X, W and R must each have three axes");
     if (!tj_equals(l.hidden, tj_onnx_int(n, "hidden_size", l.hidden->number)))
         return tj_reject(b, "hidden_size does not match the weights");
+    if (n->opset < 7) /* whether the first output is named */
+        tj_onnx_allow(n, TJ_NAMES("output_sequence"));
     if (tj_onnx_int(n, "input_forget", 0))
         return tj_reject(b, "input_forget is not supported");
     tj_value *x = tj_move_axis(b, n->in[X], l.batch_first, 0), *results[2][3];

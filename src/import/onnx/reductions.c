@@ -66,11 +66,13 @@ static tj_value *import_global_pool(tj_builder *b, tj_onnx_node *n)
 
 static tj_value *norm_over(tj_builder *b, tj_onnx_node *n, unsigned axes)
 {
-    int64_t p = tj_onnx_int(n, "p", 2);
+    const TjOnnx__Attribute *given = tj_onnx_attribute(n, "p", TJ_ONNX_ANY);
+    bool is_real = n->opset < 2 && given && given->type == TJ_ONNX_FLOAT;
+    double p = is_real ? given->f : (double)tj_onnx_int(n, "p", 2);
     if (p == 1 || p == 2)
         return reduce(b, p == 1 ? L1 : L2, n->in[0], axes);
-    tj_value *powers = tj_with_number(b, TJ_POW, tj_map(b, TJ_ABS, n->in[0]), (double)p);
-    return tj_with_number(b, TJ_POW, tj_reduce(b, TJ_ADD, powers, axes), 1 / (double)p);
+    tj_value *powers = tj_with_number(b, TJ_POW, tj_map(b, TJ_ABS, n->in[0]), p);
+    return tj_with_number(b, TJ_POW, tj_reduce(b, TJ_ADD, powers, axes), 1 / p);
 }
 
 static tj_value *import_global_lp_pool(tj_builder *b, tj_onnx_node *n)
