@@ -184,6 +184,7 @@ typedef struct {
 typedef struct tj_flow_record {
     const char *flow;
     TJ_VEC(tj_pass_record) passes; /* those that applied, in the flow's order */
+    int nodes_before, nodes_after; /* without inputs, constants and calls */
 } tj_flow_record;
 
 /* Hears of long passes' progress, and of what they could not do. */

@@ -143,6 +143,18 @@ trijet_error *trijet_run_device(trijet_model *model, const trijet_array *inputs,
 trijet_error *trijet_run_allocating(trijet_model *model, const trijet_array *inputs,
                                     trijet_array *outputs);
 
+/* A report: one HTML page that needs no other file. docs/report.md describes it. */
+typedef struct {
+    trijet_model *model;        /* or null, and */
+    const char *folder;         /* a built model, which need not be able to run here */
+    const trijet_array *inputs; /* to measure on; null for seeded ones */
+    double seconds;             /* to spend on timing; with 0, nothing is timed */
+    const char *title;          /* may be null */
+} trijet_report_request;
+
+/* After a success, the caller passes `*html` to free(). */
+trijet_error *trijet_report(const trijet_report_request *request, char **html);
+
 /* Copies a value for an input of an ONNX model, which then is no input. It is converted to the
  * input's type, and a list takes the input's declared shape. */
 trijet_error *trijet_set_constant(trijet_compiler *compiler, const char *input,

@@ -151,7 +151,7 @@ static bool execute_late(py_model *self, frame *f)
 
 static bool execute(py_model *self, frame *f)
 {
-    if (!self->outputs && trijet_has_late_outputs(self->model))
+    if (!self->outputs && !f->runner && trijet_has_late_outputs(self->model))
         return execute_late(self, f);
     trijet_array *outputs = f->arrays + self->input_count;
     const trijet_array *shapes = self->outputs ? self->outputs : outputs;

@@ -41,15 +41,8 @@ tj_status py_make_design(py_request *r)
     if (s->design)
         return settle(s, check_edits(s->design));
     TJ_TRY(settle(s, check_edits(s->layers)));
-    tj_builder b = tj_builder_for(s->layers);
-    tj_graph *copy = tj_graph_copy(&b, s->layers);
-    TJ_TRY(b.status);
-    for (int i = 0; i < copy->inputs.count; i++) {
-        const tj_node *input = s->layers->inputs.at[i]->node;
-        copy->inputs.at[i]->node->layer = input->layer;
-        for (int k = 0; k < input->notes.count; k++)
-            tj_annotate(copy->inputs.at[i]->node, input->notes.at[k]);
-    }
+    tj_graph *copy;
+    TJ_TRY(tj_copy_layers(s->layers, &copy));
     s->module->history.count = s->layers_history;
     TJ_TRY(tj_design_types(s->compiler, copy));
     s->design = copy;
@@ -119,6 +112,8 @@ tj_status py_explain(py_request *r)
 tj_status py_design_text(py_request *r)
 {
     TJ_TRY(py_make_design(r));
+    if (r->session->layers != r->session->design)
+        tj_fpga_survey(r->session->layers, r->session->design);
     r->data = tj_bytes_of(tj_graph_text(r->session->design));
     return TJ_OK;
 }

@@ -67,6 +67,10 @@ PyObject *py_simulate(PyObject *self, PyObject *arguments);
 PyObject *py_emulate(PyObject *self, PyObject *arguments);
 PyObject *py_archive(PyObject *self, PyObject *arguments);
 
+/* report.c */
+
+PyObject *py_report(PyObject *self, PyObject *arguments);
+
 /* device.c */
 
 /* The inputs, then room for the outputs or those that follow in the list. The caller frees it. */

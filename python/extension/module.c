@@ -114,6 +114,7 @@ static PyMethodDef methods[] = {
      "new arrays."},
     {"_simulate", py_simulate, METH_VARARGS},
     {"_emulate", py_emulate, METH_VARARGS},
+    {"_report", py_report, METH_VARARGS},
     {"_archive", py_archive, METH_VARARGS},
     {"_run_rows", py_run_rows, METH_VARARGS},
     {"_device", py_device, METH_NOARGS},

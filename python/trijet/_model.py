@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from trijet._recipe import Origin, Recipe
+    from trijet._report import Report
 
 Path = str | os.PathLike[str]
 
@@ -63,6 +64,25 @@ class Model(_core.Model):
         import json
 
         return dict(json.loads(self._manifest()))
+
+    def report(
+        self,
+        path: Path | None = None,
+        feeds: Mapping[str, Any] | None = None,
+        seconds: float = 1.0,
+        title: str = "",
+    ) -> Report:
+        """The page of `trijet explain --html`, measured on `feeds`, and written to `path`."""
+        from trijet._report import Report
+
+        name = title.encode(errors="backslashreplace").replace(b"\0", b"")
+        page = Report(self._report(None if feeds is None else dict(feeds), seconds, name))
+        if path is not None:
+            page.save(path)
+        return page
+
+    def _repr_html_(self) -> str:
+        return self.report(seconds=0.25)._repr_html_()
 
     def save(self, folder: Path) -> None:
         """Write the standalone folder, which `trijet.load` reads."""

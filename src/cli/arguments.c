@@ -23,7 +23,7 @@ const cli_command cli_commands[] = {
     {"check", "MODEL", "Compare with the interpreter, and name the first layer that differs.",
      BUILD "input ", NULL, cli_check},
     {"explain", "MODEL|DIR", "Show the passes applied, and the kernels, types and costs.",
-     BUILD "json html ", NULL, cli_explain},
+     BUILD "json html input seconds ", NULL, cli_explain},
     {"opt", "MODEL", "Print the IR after the given passes and flows.", BUILD "pass flow full ",
      NULL, cli_opt},
     {"flows", NULL, "List the registered flows, passes and operators.", REGISTRY "json ", NULL,
@@ -46,7 +46,7 @@ static const cli_option_spec options[] = {
     {"input", "FILE",
      "arrays by tensor name in a .npz file, one in a .npy file, or a .dat or .csv table", "i"},
     {"output", "PATH", "where the result goes", "o"},
-    {"seconds", "S", "how long to measure (default 2)"},
+    {"seconds", "S", "how long to measure (default: 2, or 1 for --html)"},
     {"json", NULL, "print JSON"},
     {"pass", "PASS", "apply a pass; passes and flows run in the order given"},
     {"flow", "FLOW", "apply a flow"},
@@ -69,7 +69,7 @@ static const cli_option_spec options[] = {
     {"config", "FILE", "an hls4ml configuration, in YAML or JSON"},
     {"samples", "FILE", "typical inputs, to choose types by: .npz, .npy, .dat or .csv"},
     {"tolerance", "T", "the error allowed, as a fraction of the outputs' spread (default: 0.01)"},
-    {"html", "FILE"},
+    {"html", "FILE", "write a report as one web page"},
 };
 
 enum { FIRST_CODE = 256 };

@@ -51,6 +51,8 @@ tj_status cli_make_compiler(cli_call *call);
 /* Both take a model's file or a built folder, and leave the result to the arena. */
 tj_status cli_open_model(cli_call *call, trijet_model **model);
 tj_status cli_open_folder(cli_call *call, tj_folder *folder);
+/* The value of --seconds, which may be 0 only if `allows_zero`. */
+tj_status cli_seconds(cli_call *call, bool allows_zero, double *seconds);
 
 /* hardware.c */
 

@@ -1,8 +1,10 @@
-/* `trijet explain`: a built model's manifest, as JSON or for people. */
+/* `trijet explain`: a built model's manifest, as JSON, as text or as a web page. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/cli.h"
-#include "driver/model.h"
+#include "driver/error.h"
+#include "driver/trial.h"
 
 static void add_ports(cli_table *table, const char *role, const trijet_port *ports, int count)
 {
@@ -71,17 +73,73 @@ static const char *bytes_text(tj_arena *arena, const json_t *manifest, const cha
                                  : "set by the input sizes";
 }
 
+static void free_model(void *model)
+{
+    trijet_free(model);
+}
+
+/* Inputs come from -i, or have the sizes of --shape. If the model does not load, the report says
+ * why. */
+static tj_status choose_inputs(cli_call *call, trijet_report_request *request)
+{
+    const char *path = cli_option(call, "input");
+    const trijet_compiler *c = call->compiler;
+    if ((!path && !c->shapes.count)
+        || tj_status_of(call->arena, trijet_load(request->folder, &request->model)))
+        return TJ_OK;
+    tj_defer(call->arena, free_model, request->model);
+    request->folder = NULL;
+    if (!path && (request->model->emulator.entry || !tj_is_folder(call->operand)))
+        return TJ_OK; /* its sizes are pinned */
+    tj_trial trial = tj_trial_new(call->arena, request->model);
+    request->inputs = trial.inputs;
+    return path ? tj_trial_read(&trial, path)
+                : tj_trial_invent(&trial, c->shapes.at, c->shapes.count, 1);
+}
+
+static const char *last_name(tj_arena *arena, const char *path)
+{
+    size_t end = strlen(path), start;
+    while (end > 1 && path[end - 1] == '/')
+        end--;
+    for (start = end; start && path[start - 1] != '/';)
+        start--;
+    return tj_copy(arena, path + start, end - start);
+}
+
+static tj_status write_page(cli_call *call, const tj_folder *folder, double seconds)
+{
+    trijet_report_request request = {
+        .folder = folder->path, .seconds = seconds, .title = last_name(call->arena, call->operand)};
+    char *html;
+    cli_clear_progress();
+    TJ_TRY(choose_inputs(call, &request));
+    TJ_TRY(tj_status_of(call->arena, trijet_report(&request, &html)));
+    tj_defer(call->arena, free, html);
+    return tj_replace_file(call->arena, cli_option(call, "html"), (tj_bytes[]){tj_bytes_of(html)},
+                           1);
+}
+
 tj_status cli_explain(cli_call *call)
 {
     tj_arena *arena = call->arena;
     tj_folder folder;
     tj_signature signature;
+    double seconds = 1;
+    bool wants_page = cli_option(call, "html");
+    if (!wants_page && (cli_option(call, "input") || cli_option(call, "seconds")))
+        return cli_wrong(call,
+                         tj_fail(arena, "explain takes --input and --seconds only with --html"));
+    TJ_TRY(cli_seconds(call, true, &seconds));
     TJ_TRY(cli_open_folder(call, &folder));
+    TJ_TRY(wants_page ? write_page(call, &folder, seconds) : TJ_OK);
     const json_t *manifest = folder.manifest;
     if (cli_option(call, "json")) {
         cli_print_json(manifest);
         return TJ_OK;
     }
+    if (wants_page)
+        return TJ_OK;
     TJ_TRY(tj_signature_read(arena, manifest, &signature));
     if (tj_json_text(manifest, "gpu"))
         cli_print("%s: target %s, gpu %s, precision %s\n\n", tj_json_text(manifest, "name"),

@@ -100,11 +100,8 @@ static void print_kernel_times(const tj_trial *t, const json_t *kernels, const t
 
 tj_status cli_bench(cli_call *call)
 {
-    const char *duration = cli_option(call, "seconds");
-    char *end = "";
-    double seconds = duration ? strtod(duration, &end) : 2;
-    if (*end || !(seconds > 0 && seconds <= 3600))
-        return cli_wrong(call, tj_fail(call->arena, "--seconds must be above 0 and at most 3600"));
+    double seconds = 2;
+    TJ_TRY(cli_seconds(call, false, &seconds));
     tj_trial trial;
     tj_timings timings;
     TJ_TRY(run_once(call, BENCH_SIZE, &trial));

@@ -131,7 +131,8 @@ static tj_status refuse_build_options(cli_call *call)
 {
     for (int i = 0; i < call->arguments.count; i++) {
         const char *option = call->arguments.at[i].option;
-        bool sizes_inputs = call->command->run == cli_bench && !cli_option(call, "input");
+        bool sizes_inputs = (call->command->run == cli_bench || cli_option(call, "html"))
+                            && !cli_option(call, "input");
         if (tj_is_option(option) || !strcmp(option, "set") || !strcmp(option, "constant")
             || (!strcmp(option, "shape") && !sizes_inputs))
             return cli_wrong(call, tj_fail(call->arena,
@@ -167,4 +168,15 @@ tj_status cli_open_folder(cli_call *call, tj_folder *folder)
     }
     TJ_TRY(tj_source_read(call->arena, call->operand, &source));
     return tj_build(call->compiler, call->arena, &source, call->arena, folder);
+}
+
+tj_status cli_seconds(cli_call *call, bool allows_zero, double *seconds)
+{
+    const char *given = cli_option(call, "seconds");
+    char *end = "";
+    *seconds = given ? strtod(given, &end) : *seconds;
+    if (*end || !((*seconds > 0 || (allows_zero && *seconds == 0)) && *seconds <= 3600))
+        return cli_wrong(call, tj_fail(call->arena, "--seconds must be %s 0 and at most 3600",
+                                       allows_zero ? "at least" : "above"));
+    return TJ_OK;
 }

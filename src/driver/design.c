@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "targets/fpga/fpga.h"
 
 #define LAYERS_FLOW "fpga:layers"
 #define TYPES_FLOW "fpga:fixed"
@@ -143,10 +144,29 @@ bool tj_is_design(const tj_graph *graph)
     return false;
 }
 
+tj_status tj_copy_layers(tj_graph *layers, tj_graph **copy)
+{
+    tj_builder b = tj_builder_for(layers);
+    *copy = tj_graph_copy(&b, layers);
+    TJ_TRY(b.status);
+    for (int i = 0; i < layers->inputs.count; i++) {
+        const tj_node *input = layers->inputs.at[i]->node;
+        tj_node *twin = (*copy)->inputs.at[i]->node;
+        twin->layer = input->layer;
+        for (int k = 0; k < input->notes.count; k++)
+            tj_annotate(twin, input->notes.at[k]);
+    }
+    return TJ_OK;
+}
+
 tj_status tj_design(const trijet_compiler *compiler, tj_graph *graph)
 {
     if (tj_is_design(graph))
         return TJ_OK;
     TJ_TRY(tj_design_layers(compiler, graph));
-    return tj_design_types(compiler, graph);
+    tj_graph *floats;
+    TJ_TRY(tj_copy_layers(graph, &floats));
+    TJ_TRY(tj_design_types(compiler, graph));
+    tj_fpga_survey(floats, graph);
+    return TJ_OK;
 }

@@ -13,7 +13,9 @@ tj_status tj_register_design_flows(tj_registry *registry);
 
 tj_status tj_design_layers(const trijet_compiler *compiler, tj_graph *graph);
 tj_status tj_design_types(const trijet_compiler *compiler, tj_graph *graph);
-/* Both; or neither, for the text of a graph that is a design already. */
+/* The second step replaces the floats, so whoever needs them later copies them first. */
+tj_status tj_copy_layers(tj_graph *layers, tj_graph **copy);
+/* Both, and a survey; or neither, for the text of a graph that is a design already. */
 tj_status tj_design(const trijet_compiler *compiler, tj_graph *graph);
 
 bool tj_is_design(const tj_graph *graph);

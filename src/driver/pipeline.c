@@ -12,6 +12,7 @@
 #include "driver/cache.h"
 #include "driver/design.h"
 #include "driver/error.h"
+#include "driver/outline.h"
 #include "driver/project.h"
 #include "driver/samples.h"
 #include "import/keras/keras.h"
@@ -268,20 +269,6 @@ static tj_status cache_key(const trijet_compiler *c, tj_arena *arena, const tj_s
     return TJ_OK;
 }
 
-static json_t *flows_applied(const tj_module *module)
-{
-    json_t *flows = json_array();
-    for (int i = 0; i < module->history.count; i++) {
-        const tj_flow_record *flow = &module->history.at[i];
-        json_t *passes = json_array();
-        for (int j = 0; j < flow->passes.count; j++)
-            json_array_append_new(passes, json_pack("{ss si}", "name", flow->passes.at[j].pass,
-                                                    "count", flow->passes.at[j].count));
-        json_array_append_new(flows, json_pack("{ss so}", "name", flow->flow, "passes", passes));
-    }
-    return flows;
-}
-
 static tj_status write_manifest(const trijet_compiler *c, const tj_module *module,
                                 const tj_product_files *product, const tj_strings *external_files,
                                 const char *folder)
@@ -304,7 +291,7 @@ static tj_status write_manifest(const trijet_compiler *c, const tj_module *modul
     char *text = NULL;
     if (!json_object_set_new(tj_json_keep(arena, manifest), "external_data", external)
         && !json_object_update(manifest, product->manifest)
-        && !json_object_set_new(manifest, "flows", flows_applied(module))
+        && !json_object_update(manifest, tj_outline_flows(module, c->registry))
         && !json_object_set_new(manifest, "warnings", warnings_given(module)))
         text = json_dumps(manifest, JSON_INDENT(1));
     if (!text)
@@ -347,6 +334,7 @@ static tj_status compile(tj_arena *arena, void *argument)
     if (setting(c, "tune")->i && !tj_cache_open(arena, &cache))
         tj_put_attr(arena, &graph->module->settings, TJ_TEXT("tuning_cache", cache.path));
     json_t *rows = c->target->hardware ? NULL : tj_json_keep(arena, tj_rows_json(graph));
+    json_t *layers = c->target->hardware ? NULL : tj_outline_layers(graph);
     tj_report(&c->progress, "optimizing", 0, 1);
     TJ_TRY(c->target->hardware
                ? tj_design(c, graph)
@@ -360,6 +348,8 @@ static tj_status compile(tj_arena *arena, void *argument)
                                : tj_cc_build(arena, &product, b->folder, &c->progress));
     if (rows)
         json_object_set(product.manifest, "rows", rows);
+    if (layers)
+        json_object_set(product.manifest, "graph", layers);
     return write_manifest(c, graph->module, &product, &external_files, b->folder);
 }
 

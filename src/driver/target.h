@@ -14,6 +14,10 @@ typedef struct {
     /* May be null. Adds the settings that it works out for itself, once it has been chosen. */
     tj_status (*settle)(tj_arena *arena, tj_attrs *settings);
     bool has_fp16, has_bf16; /* as its precision */
+    bool is_simulated;       /* its times mean nothing */
+    /* May be null. As tj_cpu_measure_roofline. */
+    tj_status (*measure_roofline)(tj_arena *arena, const char *cpu, int threads, double footprint,
+                                  json_t **roofline);
 } tj_target;
 
 /* The first is the default, and the last has no name. */

@@ -31,6 +31,7 @@ static tj_status time_runs(const tj_trial *t, double seconds, int fewest, tj_tim
 typedef struct {
     double (*laps)[MOST_OBSERVED_RUNS]; /* by kernel and run */
     int kernel_count, run;
+    double *launches; /* by kernel, in all runs */
     double last;
 } stopwatch;
 
@@ -40,8 +41,10 @@ static void take_lap(void *context, int kernel, const void *result)
     (void)result;
     stopwatch *watch = context;
     double now = tj_now();
-    if (kernel >= 0 && kernel < watch->kernel_count)
+    if (kernel >= 0 && kernel < watch->kernel_count) {
         watch->laps[kernel][watch->run] += now - watch->last;
+        watch->launches[kernel]++;
+    }
     watch->last = now;
 }
 
@@ -60,7 +63,8 @@ static trijet_error *take_laps(const tj_trial *t, stopwatch *watch)
 static tj_status time_kernels(const tj_trial *t, double seconds, tj_timings *timings)
 {
     int count = (int)json_array_size(json_object_get(t->model->folder.manifest, "kernels"));
-    stopwatch watch = {tj_alloc(t->arena, (size_t)count * sizeof *watch.laps), count};
+    stopwatch watch = {tj_alloc(t->arena, (size_t)count * sizeof *watch.laps), count,
+                       .launches = TJ_NEW(t->arena, double, count)};
     for (double began = tj_now();
          watch.run < MOST_OBSERVED_RUNS && (watch.run < 3 || tj_now() - began < seconds);
          watch.run++) {
@@ -71,7 +75,9 @@ static tj_status time_kernels(const tj_trial *t, double seconds, tj_timings *tim
     for (int i = 0; i < count; i++) {
         tj_sort_numbers(watch.laps[i], watch.run);
         timings->kernels[i] = watch.laps[i][watch.run / 2];
+        watch.launches[i] /= watch.run;
     }
+    timings->launches = t->model->device ? NULL : watch.launches;
     return TJ_OK;
 }
 

@@ -29,8 +29,9 @@ tj_status tj_trial_run(tj_trial *trial);
 
 typedef struct {
     int run_count;
-    double *runs;    /* seconds, sorted */
-    double *kernels; /* the median seconds of each, in the manifest's order */
+    double *runs;     /* seconds, sorted */
+    double *kernels;  /* the median seconds of each, in the manifest's order */
+    double *launches; /* how often each runs in one run; null for a GPU */
 } tj_timings;
 
 tj_status tj_trial_time(const tj_trial *trial, double seconds, tj_timings *timings);

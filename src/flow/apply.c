@@ -156,6 +156,18 @@ void tj_skip_pass(tj_module *module, const char *pass)
     tj_put_attr(module->arena, &module->settings, TJ_INT(skip_setting(module, pass), 1));
 }
 
+static int count_operations(const tj_graph *graph)
+{
+    int count = 0;
+    TJ_EACH_NODE(node, graph) {
+        count += node->op != &tj_op_input && node->op != &tj_op_output && node->op != &tj_op_const
+                 && node->op != &tj_op_call;
+        for (int i = 0; i < node->op->region_count; i++)
+            count += count_operations(node->regions[i]);
+    }
+    return count;
+}
+
 static tj_status run_passes(const tj_registry *registry, tj_graph *graph, const char *name,
                             const tj_strings *passes)
 {
@@ -168,6 +180,7 @@ static tj_status run_passes(const tj_registry *registry, tj_graph *graph, const 
         if (!tj_setting(module, skip_setting(module, pass->name)))
             TJ_PUSH(d.arena, d.lanes, (lane){.pass = pass});
     }
+    int before = count_operations(graph);
     /* A pass may apply a flow to a graph of its own. */
     struct tj_edit_log *outer_log = module->log;
     const tj_pass *outer_pass = module->pass;
@@ -177,7 +190,9 @@ static tj_status run_passes(const tj_registry *registry, tj_graph *graph, const 
     module->log = outer_log;
     module->pass = outer_pass;
     TJ_TRY(status);
-    tj_flow_record record = {.flow = tj_format(d.arena, "%s", name)};
+    tj_flow_record record = {.flow = tj_format(d.arena, "%s", name),
+                             .nodes_before = before,
+                             .nodes_after = d.rewrites ? count_operations(graph) : before};
     for (lane *l = d.lanes.at; l < d.lanes.at + d.lanes.count; l++)
         if (l->applied)
             TJ_PUSH(d.arena, record.passes, (tj_pass_record){l->pass->name, l->applied});

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/expr_internal.h"
+#include "ir/formula.h"
 
 /* Expressions share their parts, so the weight can double at each step, and walks would not end. */
 enum { MAX_TERMS = 96, MAX_WEIGHT = 1 << 17, TYPICAL_SIZE = 64 };
@@ -327,4 +328,14 @@ double tj_estimate(tj_expr e)
 double tj_typical(tj_expr e)
 {
     return tj_is_number(e) ? (double)e->number : fmax((double)tj_evaluate(e, e->pool->typical), 1);
+}
+
+int tj_last_symbol(tj_expr e)
+{
+    if (e->kind == TJ_EXPR_SYMBOL || e->kind == TJ_EXPR_AXIS)
+        return (int)e->number;
+    int64_t last = e->kind == TJ_EXPR_SUM ? -1 : tj_max(tj_last_symbol(e->a), tj_last_symbol(e->b));
+    for (int i = 0; i < e->term_count; i++)
+        last = tj_max(last, tj_last_symbol(e->terms[i].factor));
+    return (int)last;
 }

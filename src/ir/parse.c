@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/formula.h"
 #include "trijet/builder.h"
 #include "trijet/text.h"
 
@@ -427,4 +428,17 @@ tj_status tj_parse_graph(tj_module *module, const tj_table *ops, const char *tex
     for (const char *c = p.start; b.status && c < p.at; c++)
         line += *c == '\n';
     return tj_wrap(b.status, "line %d", line);
+}
+
+tj_status tj_parse_formula(tj_module *module, const char *text, tj_expr *formula)
+{
+    tj_builder b = tj_builder_for(tj_graph_new(module));
+    parser p = {.start = text, .at = text, .b = &b};
+    *formula = parse_sum(&p);
+    if (peek(&p))
+        expected(&p, "the end");
+    if (b.exprs->overflowed)
+        tj_reject(&b, "the formula is too long");
+    b.exprs->overflowed = false;
+    return b.status;
 }

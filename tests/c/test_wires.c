@@ -178,7 +178,7 @@ static tj_resources cost_of(fixture *f, const char *type, const char *body)
     tj_circuit c = {&f->arena, graph, .device = tj_device_of("xcvu13p"), .period = 100};
     assert_ok(tj_build_circuit(&c));
     tj_time_circuit(&c);
-    return tj_netlist_cost(c.blocks.at[0].section->netlist);
+    return tj_netlist_cost(c.blocks.at[0].section->netlist, &(tj_table){0});
 }
 
 static void shifts_and_truncations_are_wires(void **state)

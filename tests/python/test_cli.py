@@ -146,7 +146,7 @@ def test_several_arrays_go_by_name(cli, tmp_path):
         ("compile net.onnx -o out --target tpu", '"tpu" is not available'),
         ("compile net.onnx -o out --precision fp16", '"fp16" is not available'),
         ("compile net.onnx -o out --tolerance 1", "above 0 and below 1"),
-        ("explain net.onnx --html page", "--html is not available"),
+        ("explain net.onnx --seconds 1", "only with --html"),
         ("run net.onnx -o out", "needs --input"),
         ("run . -i in -o out --threads 1", "already built"),
         ("bench net.onnx --seconds nan", "--seconds must be"),

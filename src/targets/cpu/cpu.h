@@ -18,5 +18,10 @@ tj_status tj_cpu_write(tj_graph *graph, tj_product_files *product);
  * number of samples. */
 tj_status tj_cpu_write_emulator(const tj_graph *ports, const tj_lane_program *lanes,
                                 tj_product_files *product);
+/* Gives {"peaks": FLOP/s by the type of the factors, "bandwidths": [{"bytes", "rate"}]}: for bytes
+ * in the cores' own caches, and then, if it is larger, for the `footprint`. The arena releases it.
+ */
+tj_status tj_cpu_measure_roofline(tj_arena *arena, const char *cpu, int threads, double footprint,
+                                  json_t **roofline);
 
 #endif

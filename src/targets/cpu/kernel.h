@@ -47,6 +47,8 @@ typedef struct {
     tj_expr tasks, scratch_floats; /* scratch is per thread */
     tj_expr work;                  /* cycles, roughly */
     tj_expr flops;
+    double saved_share;  /* of those, by a faster algorithm */
+    int64_t extra_bytes; /* that it reads for that */
     tj_units units;
 } tj_kernel;
 

@@ -160,6 +160,8 @@ static tj_status write_winograd(tj_kernel *k, const char *config)
     k->scratch_floats =
         tj_number(k->exprs, points * (block * (padded_inputs + pitch) + 2 * (int64_t)lanes));
     k->flops = tj_scaled(tj_count(y), 18 * inputs->number);
+    k->saved_share = 1 - (double)points / (9.0 * size * size);
+    k->extra_bytes = 4 * (points - 9) * inputs->number * outputs->number;
     k->work = tj_scaled(patches, points * (padded_inputs + 16) * panels * vectors / 2);
     bool streams = 4 * points * inputs->number * outputs->number > k->isa->cache_bytes / 4;
     const tj_hole holes[] = {

@@ -21,6 +21,7 @@ static tj_status function_for(tj_cuda_program *w, tj_graph *tiles, const tj_gpu_
     if ((*function = tj_table_get(&w->known, key, strlen(key))))
         return TJ_OK;
     tj_gpu_function *made = TJ_NEW(arena, tj_gpu_function, 1);
+    made->tiles = tiles;
     made->number = w->functions.count;
     made->name = tj_format(arena, "%s_kernel_%d", w->program.name, made->number);
     TJ_TRY(tj_emit_tile_kernel(tiles, made->name, &made->code));

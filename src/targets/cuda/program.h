@@ -8,6 +8,7 @@
 typedef struct {
     const char *name;
     int number;
+    const tj_graph *tiles;
     tj_tile_kernel code;
     int image;                    /* that it is built into */
     int registers, spilled_bytes; /* of a thread, once it is built for a card */

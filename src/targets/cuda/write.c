@@ -5,7 +5,9 @@
 #include "codegen/c_text.h"
 #include "codegen/manifest.h"
 #include "codegen/model_files.h"
+#include "codegen/traffic.h"
 #include "targets/cuda/cuda.h"
+#include "targets/cuda/explain.h"
 #include "targets/cuda/nvrtc.h"
 #include "targets/cuda/program.h"
 
@@ -195,7 +197,7 @@ static void add_makefile(folder *f)
                      NULL);
 }
 
-static json_t *launch_json(const folder *f, const tj_gpu_step *step)
+static json_t *launch_json(const folder *f, const tj_gpu_step *step, tj_layout_list *layouts)
 {
     const tj_stretch *stretch = &step->stretch;
     const tj_gpu_function *function = step->function;
@@ -216,6 +218,9 @@ static json_t *launch_json(const folder *f, const tj_gpu_step *step)
         }
         tj_merge_parts(f->arena, kernel, parts, "resident");
     }
+    tj_add_traffic(kernel, (const tj_node *const *)stretch->calls, stretch->count, flops, 0);
+    if (function)
+        tj_explain_layouts(layouts, function->tiles, kernel);
     json_object_set_new(kernel, "relayouts", json_integer(function ? function->code.relayouts : 0));
     if (function)
         json_object_update_new(kernel, json_pack("{sI si si}", "blocks",
@@ -231,11 +236,13 @@ static json_t *launch_json(const folder *f, const tj_gpu_step *step)
 static json_t *manifest_of(const folder *f)
 {
     json_t *kernels = json_array();
+    tj_layout_list layouts = {f->arena, json_array()};
     for (int i = 0; i < f->cuda->launches.count; i++)
-        json_array_append_new(kernels, launch_json(f, &f->cuda->launches.at[i]));
+        json_array_append_new(kernels, launch_json(f, &f->cuda->launches.at[i], &layouts));
     json_t *machine = json_pack(
         "{ss ss ss}", "device_entry", tj_format(f->arena, "%s_device_entry", f->p->name), "gpu",
         f->gpu.name, "precision", tj_elem_text(f->arena, tj_working_type(f->p->graph->module)));
+    json_object_set_new(machine, "layouts", layouts.layouts);
     return tj_program_manifest(f->p, machine, kernels);
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "codegen/manifest.h"
 #include "targets/fpga/fpga.h"
 #include "targets/fpga/lowering.h"
 #include "trijet/quantizers.h"
@@ -72,6 +73,7 @@ typedef struct {
     json_t *types, *weights;
     int64_t reuse;
     double multipliers, cost;
+    json_t *overflows; /* by role */
 } findings;
 
 static bool is_power_of_two(const tj_value *x)
@@ -95,6 +97,34 @@ static void count_products(const tj_node *node, findings *f)
     f->cost += count * node->in[0]->type.elem.width * node->in[1]->type.elem.width;
 }
 
+static void count_overflows(const tj_node *node, json_t *counts)
+{
+    const tj_attr *count = tj_note(node, "overflows"), *note = tj_note(node, "role");
+    const char *role = note && note->kind == TJ_ATTR_TEXT ? note->text : "result";
+    if (count && count->kind == TJ_ATTR_INT && count->i)
+        json_object_set_new(
+            counts, role,
+            json_integer(json_integer_value(json_object_get(counts, role)) + count->i));
+}
+
+/* Null unless the layer was surveyed. */
+static json_t *seen_json(const tj_node *layer, json_t *overflows)
+{
+    static const char *const keys[] = {"samples",   "probes",     "low",  "high",
+                                       "float_low", "float_high", "error"};
+    if (!tj_note(layer, "samples"))
+        return NULL;
+    json_t *seen = json_pack("{sO}", "overflows", overflows);
+    for (int i = 0; i < TJ_COUNT(keys); i++) {
+        const tj_attr *note = tj_note(layer, keys[i]);
+        if (note && (note->kind == TJ_ATTR_INT || note->kind == TJ_ATTR_FLOAT))
+            json_object_set_new(seen, keys[i],
+                                note->kind == TJ_ATTR_INT ? json_integer(note->i)
+                                                          : json_real(note->f));
+    }
+    return seen;
+}
+
 static void survey(const tj_graph *region, findings *f)
 {
     TJ_EACH_NODE(node, region) {
@@ -108,6 +138,7 @@ static void survey(const tj_graph *region, findings *f)
         }
         f->reuse = reuse ? tj_max(f->reuse, reuse->i) : f->reuse;
         count_products(node, f);
+        count_overflows(node, f->overflows);
         for (int i = 0; i < node->op->region_count; i++)
             survey(node->regions[i], f);
     }
@@ -120,21 +151,24 @@ json_t *tj_fpga_explain(const tj_graph *graph)
     TJ_EACH_NODE(node, graph) {
         if (!node->output_count || node->out->type.elem.kind != TJ_FIXED)
             continue;
-        findings f = {json_object(), json_object(), 1};
+        findings f = {json_object(), json_object(), 1,
+                      .overflows = tj_json_keep(arena, json_object())};
+        count_overflows(node, f.overflows);
         json_t *inputs = json_array();
         for (int i = 0; node->op == &tj_op_call && i < node->input_count; i++)
-            json_array_append_new(inputs, json_string(tj_layer_of(node->in[i]->node).name));
+            json_array_append_new(inputs, tj_name_json(arena, tj_layer_of(node->in[i]->node).name));
         if (node->op == &tj_op_call)
             survey(node->regions[0], &f);
         json_object_set_new(f.types, "result",
                             json_string(tj_fpga_type_text(arena, node->out->type.elem)));
         tj_layer layer = tj_layer_of(node);
         json_array_append_new(
-            layers, json_pack("{ss ss si so so so so sI sI sI}", "name", layer.name, "class",
-                              layer.class_name, "index", layer.index, "inputs", inputs, "shape",
-                              shape_of(node->out), "types", f.types, "weights", f.weights, "reuse",
-                              (json_int_t)f.reuse, "multipliers", (json_int_t)f.multipliers,
-                              "multiplier_cost", (json_int_t)f.cost));
+            layers, json_pack("{so ss si so so so so sI sI sI so*}", "name",
+                              tj_name_json(arena, layer.name), "class", layer.class_name, "index",
+                              layer.index, "inputs", inputs, "shape", shape_of(node->out), "types",
+                              f.types, "weights", f.weights, "reuse", (json_int_t)f.reuse,
+                              "multipliers", (json_int_t)f.multipliers, "multiplier_cost",
+                              (json_int_t)f.cost, "seen", seen_json(node, f.overflows)));
     }
     return layers;
 }

@@ -24,7 +24,10 @@
  *   on a constant    role (weight, bias, scale, table, ...), port (1: it is passed in, for BRAM)
  *   on a cast or an  role (result, accum, ...), which names its type
  *   accumulator      watch: overflows in it are faults, counted under this number, from 0 up
- *                    limit (1, on the cast of an input or an index): an overflow ends the run */
+ *                    limit (1, on the cast of an input or an index): an overflow ends the run
+ *
+ * tj_fpga_survey adds what it saw. On a layer: samples (their number), probes (0 or 1), low, high,
+ * float_low, float_high and error (the largest). Beside a watch: overflows. */
 #ifndef TJ_TARGETS_FPGA_FIXED_GRAPH_H
 #define TJ_TARGETS_FPGA_FIXED_GRAPH_H
 

@@ -22,8 +22,15 @@ double tj_tolerance_of(const tj_module *module);
  * "attributes": {key: default}} for each layer, which is all that a configuration may set. */
 tj_status tj_fpga_describe_layers(const tj_graph *graph, json_t **layers);
 /* Of a fixed-point graph: {"name", "class", "index", "inputs": [layer names], "shape", "types":
- * {role: type}, "weights": {role: [shape]}, "reuse", "multipliers", "multiplier_cost"}. */
+ * {role: type}, "weights": {role: [shape]}, "reuse", "multipliers", "multiplier_cost"}, and "seen"
+ * once it is surveyed. */
 json_t *tj_fpga_explain(const tj_graph *graph);
+
+/* Notes in a design each layer's range and overflows, and its error against the float layers that
+ * it was made from, on some of the samples or on probes. It leaves a very large design alone. */
+void tj_fpga_survey(const tj_graph *floats, tj_graph *design);
+/* The ranges and overflows alone, on all of the module's samples. */
+tj_status tj_fpga_survey_samples(tj_graph *design);
 
 /* A type as hls4ml prints it: "fixed<16,6,TRN,WRAP,0>". */
 const char *tj_fpga_type_text(tj_arena *arena, tj_elem type);

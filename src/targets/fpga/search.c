@@ -42,7 +42,7 @@ typedef struct {
     double error;   /* of the latest trial, as a share of the spread */
 } search;
 
-static double work_per_sample(const tj_graph *graph)
+double tj_work_per_sample(const tj_graph *graph)
 {
     double work = 0;
     TJ_EACH_NODE(node, graph) {
@@ -55,7 +55,7 @@ static double work_per_sample(const tj_graph *graph)
                 * (double)tj_over(tj_count(node->in[TJ_DENSE_W]), tj_dim(node->out, -1))->number;
         if (node->op == &tj_op_scan)
             work += (double)tj_attr_dims(node, "steps")->at[0]->number
-                    * work_per_sample(node->regions[0]);
+                    * tj_work_per_sample(node->regions[0]);
     }
     return work;
 }
@@ -331,7 +331,7 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
     tj_arena *arena = graph->module->arena;
     search s = {config, graph, knobs, arena, TJ_NEW(arena, tj_arena, 1)};
     tj_defer(arena, release, s.scratch);
-    double work = work_per_sample(graph);
+    double work = tj_work_per_sample(graph);
     TJ_TRY(tj_count_samples(graph, &s.sample_count));
     knobs->effort =
         (int)tj_min(SPARE_BITS + tj_max(1 - tj_magnitude(config->tolerance), 1), MOST_EFFORT);

@@ -13,6 +13,7 @@ from trijet import _core, passes
 from trijet._compile import Compiler, warn
 from trijet._core import Error
 from trijet._model import Model, Path, encoded_path
+from trijet._report import Report
 from trijet.hls4ml._import import open_model
 from trijet.hls4ml.backends import Backend
 from trijet.hls4ml.utils.config import checked
@@ -265,6 +266,14 @@ class ModelGraph(Graph):
         ports = {port.name for port in self.emulator.inputs}  # which hls4ml does not trace
         kept = {name: array for name, array in traces.items() if name not in ports}
         return prediction, {name: array.astype(dtype, copy=False) for name, array in kept.items()}
+
+    def report(self, path: Path | None = None, x: Any = None) -> Report:
+        """A page of each layer's range, error and cost; with `x`, also of its range on that."""
+        feeds = None if x is None else as_feeds(self.emulator, x)
+        return self.emulator.report(path, feeds, title=self.config.get_project_name())
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
 
     def build(self, **steps: Any) -> dict[str, Any]:
         """Runs the vendor's tool, and returns its reports."""

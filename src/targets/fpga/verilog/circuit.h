@@ -44,6 +44,7 @@ typedef struct {
     int lanes;
     tj_window_axis axes[2];
     tj_bits fill; /* a pixel of padding */
+    const char *layer;
 } tj_block;
 
 /* Element i of a beat has the bits from i * type.width up. */

@@ -1,6 +1,7 @@
 /* What gates take in area and in time. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "targets/fpga/verilog/netlist.h"
 
@@ -118,7 +119,22 @@ static int64_t count_inverters(const tj_netlist *n, const tj_bit *bits, int coun
     return added;
 }
 
-tj_resources tj_netlist_cost(const tj_netlist *n)
+void tj_add_resources(tj_resources *total, tj_resources part)
+{
+    total->luts += part.luts;
+    total->flip_flops += part.flip_flops;
+    total->dsps += part.dsps;
+    total->memory_bits += part.memory_bits;
+}
+
+tj_resources *tj_resources_of(tj_arena *arena, tj_table *by_layer, const char *layer)
+{
+    layer = layer ? layer : "";
+    void **slot = tj_table_slot(arena, by_layer, layer, strlen(layer));
+    return *slot = *slot ? *slot : TJ_NEW(arena, tj_resources, 1);
+}
+
+tj_resources tj_netlist_cost(const tj_netlist *n, tj_table *by_layer)
 {
     bool *has_inverter = TJ_NEW(n->arena, bool, n->drivers.count);
     tj_resources total = {count_inverters(n, n->outputs.at, n->outputs.count, has_inverter)};
@@ -126,13 +142,13 @@ tj_resources tj_netlist_cost(const tj_netlist *n)
         if (!gate->width)
             continue;
         tj_resources own = tj_gate_cost(n, gate);
-        total.luts += own.luts;
-        total.dsps += own.dsps;
         if (gate->kind == TJ_GATE_MULTIPLIER
             || (gate->kind == TJ_GATE_ADDER && n->device->lut_inputs < 6))
-            total.luts += count_inverters(n, gate->in, gate->input_count, has_inverter);
+            own.luts += count_inverters(n, gate->in, gate->input_count, has_inverter);
         for (int i = 0; i < gate->width; i++)
-            total.flip_flops += tj_max(0, n->last_stage[gate->first_net + i] - gate->stage);
+            own.flip_flops += tj_max(0, n->last_stage[gate->first_net + i] - gate->stage);
+        tj_add_resources(&total, own);
+        tj_add_resources(tj_resources_of(n->arena, by_layer, gate->layer), own);
     }
     return total;
 }

@@ -3,7 +3,7 @@
 tj_netlist *tj_netlist_new(tj_arena *arena, const tj_device *device, double period)
 {
     tj_netlist *n = TJ_NEW(arena, tj_netlist, 1);
-    *n = (tj_netlist){arena, device, period};
+    *n = (tj_netlist){arena, device, period, TJ_NEW(arena, const char *, 1)};
     tj_add_gate(n, (tj_gate){TJ_GATE_INPUT, .width = 1});
     return n;
 }
@@ -11,6 +11,7 @@ tj_netlist *tj_netlist_new(tj_arena *arena, const tj_device *device, double peri
 static tj_bit append(tj_netlist *n, tj_gate gate)
 {
     gate.in = tj_copy(n->arena, gate.in, (size_t)gate.input_count * sizeof(tj_bit));
+    gate.layer = *n->layer;
     gate.first_net = n->drivers.count;
     for (int i = 0; i < gate.input_count; i++)
         gate.level = (int)tj_max(gate.level, tj_driver(n, gate.in[i])->level + 1);

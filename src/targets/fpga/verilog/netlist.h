@@ -41,12 +41,14 @@ typedef struct {
     int first_net; /* its outputs are consecutive */
     int level;     /* gates on the longest path to its outputs */
     int stage;     /* of the pipeline */
+    const char *layer;
 } tj_gate;
 
 typedef struct {
     tj_arena *arena;
     const tj_device *device;
-    double period; /* the nanoseconds between two registers that gates may take */
+    double period;      /* the nanoseconds between two registers that gates may take */
+    const char **layer; /* holds the one that new gates are counted for */
     TJ_VEC(tj_gate) gates;
     TJ_VEC(int) drivers;                              /* the gate of each net */
     tj_table known_gates, known_tables, known_graphs; /* by their contents */
@@ -121,8 +123,11 @@ typedef struct {
 
 tj_resources tj_gate_cost(const tj_netlist *n, const tj_gate *gate);
 double tj_gate_delay(const tj_netlist *n, const tj_gate *gate);
-/* Of a scheduled netlist. */
-tj_resources tj_netlist_cost(const tj_netlist *n);
+void tj_add_resources(tj_resources *total, tj_resources part);
+/* A layer's entry in a table by name. */
+tj_resources *tj_resources_of(tj_arena *arena, tj_table *by_layer, const char *layer);
+/* Of a scheduled netlist. It also adds each gate to its layer's entry. */
+tj_resources tj_netlist_cost(const tj_netlist *n, tj_table *by_layer);
 int tj_adder_levels(const tj_netlist *n);
 
 /* schedule.c */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "codegen/manifest.h"
 #include "targets/fpga/fpga.h"
 #include "targets/fpga/verilog/text.h"
 #include "targets/fpga/verilog/verilog.h"
@@ -87,29 +88,22 @@ static tj_resources block_cost(const tj_block *b)
     }
 }
 
-static void add_to(tj_resources *total, tj_resources part)
-{
-    total->luts += part.luts;
-    total->flip_flops += part.flip_flops;
-    total->dsps += part.dsps;
-    total->memory_bits += part.memory_bits;
-}
-
-static json_t *estimates(const tj_circuit *d)
+static json_t *estimates(const tj_circuit *d, tj_table *by_layer)
 {
     int64_t pace = d->is_stream || d->interval == 1 ? 0 : tj_width_for(0, d->interval - 1);
     tj_resources total = {pace ? pace + 3 : 0, pace};
     int64_t levels = 0;
     for (const tj_block *b = d->blocks.at; b < d->blocks.at + d->blocks.count; b++) {
-        add_to(&total, block_cost(b));
+        tj_add_resources(&total, block_cost(b));
+        tj_add_resources(tj_resources_of(d->arena, by_layer, b->layer), block_cost(b));
         for (const tj_link *link = b->links.at; link < b->links.at + b->links.count; link++) {
             int64_t pointers = link->depth ? 2 * tj_width_for(0, link->depth) : 0;
-            add_to(&total,
-                   (tj_resources){2 * pointers, pointers, 0, (int64_t)link->depth * link->width});
+            tj_add_resources(&total, (tj_resources){2 * pointers, pointers, 0,
+                                                    (int64_t)link->depth * link->width});
         }
         if (!b->section)
             continue;
-        add_to(&total, tj_netlist_cost(b->section->netlist));
+        tj_add_resources(&total, tj_netlist_cost(b->section->netlist, by_layer));
         total.luts += d->blocks.count > 2 && b->section->netlist->latency; /* for a stall */
         levels += tj_adder_levels(b->section->netlist);
     }
@@ -118,6 +112,24 @@ static json_t *estimates(const tj_circuit *d)
                      (json_int_t)total.memory_bits, "adder_levels", (json_int_t)levels,
                      "longest_path",
                      (double)(int64_t)((d->longest + d->device->register_delay) * 64) / 64);
+}
+
+/* Layers of one name share an entry. */
+static json_t *layer_estimates(const tj_circuit *d, tj_table *by_layer)
+{
+    json_t *list = json_array();
+    TJ_EACH_NODE(node, d->graph) {
+        tj_resources *own = node->layer ? tj_resources_of(d->arena, by_layer, node->layer) : NULL;
+        if (!own || !(own->luts || own->flip_flops || own->dsps || own->memory_bits))
+            continue;
+        json_array_append_new(
+            list,
+            json_pack("{so sI sI sI sI}", "name", tj_name_json(d->arena, node->layer), "luts",
+                      (json_int_t)own->luts, "flip_flops", (json_int_t)own->flip_flops, "dsps",
+                      (json_int_t)own->dsps, "memory_bits", (json_int_t)own->memory_bits));
+        *own = (tj_resources){0};
+    }
+    return list;
 }
 
 static json_t *ports_json(const tj_circuit *d, const char *stem, const tj_circuit_ports *ports)
@@ -187,11 +199,13 @@ tj_status tj_verilog_write(const tj_graph *graph, tj_product_files *files)
     add_file(&w, tj_format(d.arena, "rtl/%s.v", d.name), tj_top_text(&w));
     add_modules(&w);
     add_scripts(&w);
-    files->manifest =
-        tj_json_keep(d.arena, json_pack("{s{so so} sI sI so ss ss}", "ports", "inputs",
-                                        ports_json(&d, "in", &d.inputs), "outputs",
-                                        ports_json(&d, "out", &d.outputs), "latency",
-                                        (json_int_t)d.latency, "interval", (json_int_t)d.interval,
-                                        "estimates", estimates(&d), "top", d.name, "part", d.part));
+    tj_table by_layer = {0};
+    files->manifest = tj_json_keep(
+        d.arena,
+        json_pack("{s{so so} sI sI so ss ss}", "ports", "inputs", ports_json(&d, "in", &d.inputs),
+                  "outputs", ports_json(&d, "out", &d.outputs), "latency", (json_int_t)d.latency,
+                  "interval", (json_int_t)d.interval, "estimates", estimates(&d, &by_layer), "top",
+                  d.name, "part", d.part));
+    json_object_set_new(files->manifest, "layer_estimates", layer_estimates(&d, &by_layer));
     return tj_add_test_bench(&w);
 }

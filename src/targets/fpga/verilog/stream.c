@@ -20,7 +20,9 @@ tj_section *tj_add_block(tj_circuit *d, tj_block block)
         block.section = TJ_NEW(d->arena, tj_section, 1);
         *block.section =
             (tj_section){d->blocks.count, tj_netlist_new(d->arena, d->device, d->period)};
+        block.section->netlist->layer = &d->layer;
     }
+    block.layer = d->layer;
     TJ_PUSH(d->arena, d->blocks, block);
     return block.section;
 }

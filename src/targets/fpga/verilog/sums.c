@@ -260,6 +260,9 @@ static void settle_family(family *f)
         list_terms(f, &f->outputs[i]);
     for (int i = 0; i < f->inputs.count; i++)
         has_narrow |= f->inputs.at[i].word->width <= NARROW_INPUT;
+    const char *current = *n->layer;
+    for (int i = 0; i < f->output_count; i++)
+        *n->layer = f->outputs[i].wire->sum->layer ? f->outputs[i].wire->sum->layer : *n->layer;
     int64_t before = n->luts;
     const partial *sums = build_sums(f, false);
     int64_t between = n->luts;
@@ -267,6 +270,7 @@ static void settle_family(family *f)
     sums = n->luts - between <= between - before ? tabled : sums;
     for (int i = 0; i < f->output_count; i++)
         *f->outputs[i].wire = finish(n, sums[i], f->outputs[i].wire);
+    *n->layer = current;
 }
 
 static bool has_form(const tj_wire *s, tj_wire_form form)

@@ -93,9 +93,9 @@ tj_wire tj_shift_wire(tj_netlist *n, tj_wire s, int shift)
 static tj_wire scaled(tj_netlist *n, tj_wire s, tj_wide factor)
 {
     if (s.sum && factor != 1)
-        s.sum =
-            new_sum(n, s.sum->word && !s.sum->right ? (tj_sum){s.sum->scale * factor, s.sum->word}
-                                                    : (tj_sum){factor, .left = s.sum});
+        s.sum = new_sum(n, s.sum->word && !s.sum->right
+                               ? (tj_sum){s.sum->scale * factor, s.sum->word}
+                               : (tj_sum){factor, .left = s.sum, .layer = s.sum->layer});
     tj_wide low = s.low * factor, high = s.high * factor;
     s.constant *= factor;
     s.low = least(low, high);
@@ -133,8 +133,11 @@ tj_wire tj_add_wires(tj_netlist *n, tj_wire a, tj_wire b)
     b = with_shift(n, b, shift);
     if (a.low + b.low == a.high + b.high)
         return tj_constant_wire(tj_wire_low(&a) + tj_wire_low(&b));
-    const tj_sum *sum =
-        !a.sum || !b.sum ? a.sum ? a.sum : b.sum : new_sum(n, (tj_sum){1, NULL, a.sum, b.sum});
+    const tj_sum *sum = a.sum ? a.sum : b.sum;
+    if (a.sum && b.sum) {
+        const char *layer = a.sum->layer ? a.sum->layer : b.sum->layer;
+        sum = new_sum(n, (tj_sum){1, NULL, a.sum, b.sum, layer ? layer : *n->layer});
+    }
     return (tj_wire){a.constant + b.constant, a.low + b.low,
                      a.high + b.high,         sum,
                      .shift = shift,          .family = (int)tj_max(a.family, b.family)};

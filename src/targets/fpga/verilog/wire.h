@@ -12,6 +12,7 @@ typedef struct tj_sum {
     tj_wide scale;
     const tj_word *word;
     const struct tj_sum *left, *right;
+    const char *layer; /* the first that added, which pays for the gates; or null */
 } tj_sum;
 
 /* clamp(floor((sum + constant) / 2^dropped), low, high) * 2^shift */
