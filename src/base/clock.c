@@ -16,7 +16,7 @@ static int ascending(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-void tj_sort_numbers(double *numbers, int count)
+void tj_sort_numbers(double *numbers, int64_t count)
 {
     qsort(numbers, (size_t)count, sizeof *numbers, ascending);
 }

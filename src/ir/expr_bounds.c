@@ -106,11 +106,6 @@ static tj_expr split(tj_expr e, tj_expr divisor, tj_expr *rest)
     return tj_number(e->pool, 0);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    return b ? common_divisor(b, a % b) : llabs(a);
-}
-
 /* A unit > 1 of the divisor with e = unit * coarse + fine and 0 <= fine < unit, or null. */
 static tj_expr common_unit(tj_expr e, tj_expr divisor, tj_expr *coarse, tj_expr *fine)
 {
@@ -118,7 +113,7 @@ static tj_expr common_unit(tj_expr e, tj_expr divisor, tj_expr *coarse, tj_expr 
         return NULL;
     int64_t scale = tj_is_number(divisor) ? divisor->number : tj_term_at(divisor, 0).scale;
     for (int i = 0; i < tj_term_count(e); i++) {
-        tj_expr unit = tj_number(e->pool, common_divisor(scale, tj_term_at(e, i).scale));
+        tj_expr unit = tj_number(e->pool, tj_common_divisor(scale, tj_term_at(e, i).scale));
         if (unit->number == 1)
             continue;
         *coarse = split(e, unit, fine);

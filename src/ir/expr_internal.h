@@ -33,4 +33,9 @@ tj_expr tj_without_factors(tj_expr product, tj_expr divisor);
 /* Rebuilds e with each operand passed through `change`. */
 tj_expr tj_expr_rebuild(tj_expr e, tj_expr (*change)(tj_expr, const void *), const void *context);
 
+static inline int64_t tj_common_divisor(int64_t a, int64_t b)
+{
+    return b ? tj_common_divisor(b, a % b) : tj_max(a, -a);
+}
+
 #endif

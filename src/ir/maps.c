@@ -20,7 +20,7 @@ const char *tj_fn_formula(tj_fn fn, bool is_float)
     return is_float ? functions[fn].for_floats : functions[fn].for_integers;
 }
 
-tj_fn tj_fn_named(const char *name)
+static tj_fn fn_named(const char *name)
 {
     tj_fn fn = 0;
     while (fn < TJ_FN_COUNT && strcmp(tj_op_map[fn].name, name) != 0)
@@ -31,7 +31,7 @@ tj_fn tj_fn_named(const char *name)
 tj_fn tj_fn_of(const tj_node *node)
 {
     return node->op->atom == TJ_ATOM_MAP ? (tj_fn)(node->op - tj_op_map)
-                                         : tj_fn_named(tj_attr_of(node, "fn")->text);
+                                         : fn_named(tj_attr_of(node, "fn")->text);
 }
 
 static int fraction_bits(tj_elem elem)

@@ -12,7 +12,5 @@ void tj_map_cells(const tj_node *map, tj_cell *const *operands, int count);
 void tj_combine_cells(tj_fn fn, tj_elem elem, tj_cell *totals, const tj_cell *items, int count);
 /* The result of a reduction over nothing. */
 tj_cell tj_neutral_cell(tj_fn fn, tj_elem elem);
-/* The function with this name; TJ_FN_COUNT if there is none. */
-tj_fn tj_fn_named(const char *name);
 
 #endif

@@ -6,6 +6,8 @@
 #include "base/files.h"
 #include "base/json.h"
 
+#define TJ_DEFAULT_PART "xcvu13p-flga2577-2-e"
+
 /* YAML, of which JSON is a part. A tag never runs anything. */
 tj_status tj_yaml_parse(tj_arena *arena, tj_bytes text, json_t **value);
 const char *tj_yaml_text(tj_arena *arena, const json_t *value);

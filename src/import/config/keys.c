@@ -46,7 +46,7 @@ static const key top_keys[] = {
     {"ProjectDir", TEXT},
     {"Backend", CHOICE, "Vivado", CHOICES("Vivado", "Vitis", "Catapult")},
     {"Version", TEXT, "1.0.0"},
-    {"Part", TEXT, "xcvu13p-flga2577-2-e"},
+    {"Part", TEXT, TJ_DEFAULT_PART},
     {"ClockPeriod", NUMBER, "5"},
     {"ClockUncertainty", TEXT, "12.5%"},
     {"IOType", CHOICE, "io_parallel", CHOICES("io_parallel", "io_stream")},

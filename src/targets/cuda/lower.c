@@ -1,4 +1,6 @@
 /* The cuda target's passes: from operators to atoms, to kernels, to a config for each. */
+#include <math.h>
+
 #include "ir/maps.h"
 #include "ir/view.h"
 #include "jets/group.h"
@@ -13,6 +15,20 @@ const tj_generator *const tj_cuda_generators[] = {
     &tj_cuda_strided.generator,   &tj_cuda_rows.generator,  &tj_cuda_window.generator,
     &tj_cuda_scatter.generator,   &tj_cuda_wgmma.generator, &tj_cuda_tiled.generator,
     &tj_cuda_attention.generator, &tj_cuda_chain.generator, NULL};
+
+tj_gpu_choice tj_cheapest_choice(const tj_gpu_kernel *kernel)
+{
+    tj_gpu_choice best = {NULL, {NULL, INFINITY}};
+    for (const tj_generator *const *each = tj_cuda_generators; *each; each++) {
+        const tj_gpu_generator *generator = (const tj_gpu_generator *)*each;
+        tj_configs configs = {0};
+        generator->offer(kernel, &configs);
+        for (int i = 0; i < configs.count; i++)
+            if (configs.at[i].cycles < best.config.cycles)
+                best = (tj_gpu_choice){generator, configs.at[i]};
+    }
+    return best;
+}
 
 static bool must_expand(const tj_node *node)
 {

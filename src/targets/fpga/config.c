@@ -52,10 +52,15 @@ static bool blanket_covers_auto(const json_t *model)
                : blanket && strcmp(blanket, TJ_HLS4ML_PRECISION) != 0;
 }
 
-tj_status tj_config_read(const tj_module *module, tj_config *config)
+json_t *tj_config_document(const tj_module *module)
 {
     const tj_attr *text = tj_setting(module, "config");
-    json_t *all = tj_json_keep(module->arena, json_loads(text ? text->text : "{}", 0, NULL));
+    return tj_json_keep(module->arena, json_loads(text ? text->text : "{}", 0, NULL));
+}
+
+tj_status tj_config_read(const tj_module *module, tj_config *config)
+{
+    json_t *all = tj_config_document(module);
     json_t *hls = tj_member(all, "HLSConfig");
     if (!json_is_object(all) || (hls && !json_is_object(hls)))
         return tj_fail(module->arena, "the configuration and its HLSConfig must be mappings");

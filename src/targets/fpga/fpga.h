@@ -13,6 +13,8 @@
  * configuration speaks of, and "fpga:fixed", which goes on to the graph of fixed_graph.h. */
 tj_status tj_fpga_register(tj_registry *registry);
 
+/* The setting "config", parsed; null if it is no JSON. The arena releases it. */
+json_t *tj_config_document(const tj_module *module);
 /* The setting, or its default. */
 double tj_tolerance_of(const tj_module *module);
 

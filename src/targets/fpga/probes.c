@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "targets/fpga/lowering.h"
 
 enum { SCALES = 4, PADDED_EVERY = 4 };
@@ -209,12 +210,6 @@ static double spread_of(const double *values, int64_t count)
     return high >= low ? fmax(high - low, fmax(-low, high) * SMALLEST_SPREAD) : 0;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 /* Probes near a pole, as of a division, would widen the spread so far that no other error counts.
  * So each of those is judged by its own size. Shares, as of a softmax, are rightly mostly 0. */
 static void pass_over_outliers(tj_arena *arena, const double *values, int64_t count, double least,
@@ -223,7 +218,7 @@ static void pass_over_outliers(tj_arena *arena, const double *values, int64_t co
     double *sorted = TJ_NEW(arena, double, count);
     for (int64_t at = 0; at < count; at++)
         sorted[at] = isfinite(values[at]) ? values[at] : 0;
-    qsort(sorted, (size_t)count, sizeof *sorted, ascending);
+    tj_sort_numbers(sorted, count);
     double usual = WIDEST_SPREAD * (sorted[count * 3 / 4] - sorted[count / 4]);
     for (int64_t at = 0; at < count && usual > 0 && sorted[count - 1] - sorted[0] > 1; at++)
         spreads[at] =

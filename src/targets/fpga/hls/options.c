@@ -5,6 +5,8 @@
 #include <strings.h>
 
 #include "base/json.h"
+#include "import/config/config.h"
+#include "targets/fpga/fpga.h"
 #include "targets/fpga/hls/design.h"
 
 #define DIGITS "0123456789"
@@ -96,8 +98,7 @@ static const char *asic_libraries(reader *r, const json_t *config)
 tj_status tj_hls_read_options(const tj_module *module, tj_hls_options *options)
 {
     reader r = {.arena = module->arena};
-    const tj_attr *setting = tj_setting(module, "config");
-    json_t *config = tj_json_keep(r.arena, json_loads(setting ? setting->text : "{}", 0, NULL));
+    json_t *config = tj_config_document(module);
     if (!json_is_object(config))
         return tj_fail(r.arena, "the configuration is not a JSON object");
     const json_t *writer = json_object_get(config, "WriterConfig");
@@ -107,7 +108,7 @@ tj_status tj_hls_read_options(const tj_module *module, tj_hls_options *options)
     o->name = identifier(&r, config, "ProjectName", "myproject");
     o->folder = plain(&r, config, "ProjectDir", tj_format(r.arena, "%s_prj", o->name));
     o->stamp = plain(&r, config, "Stamp", "");
-    o->part = plain(&r, config, "Part", "xcvu13p-flga2577-2-e");
+    o->part = plain(&r, config, "Part", TJ_DEFAULT_PART);
     o->version = plain(&r, config, "Version", "1.0.0");
     o->clock_period = positive(&r, config, "ClockPeriod", "5", DIGITS ".");
     o->clock_uncertainty =

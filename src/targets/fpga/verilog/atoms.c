@@ -148,11 +148,6 @@ static bool works_by_beat(const atom *a, int64_t beats)
     return true;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    return b ? common_divisor(b, a % b) : a;
-}
-
 /* As many as the operands have; or else as the first has places in its leading axes, such as
  * pixels or rows of pixels; or else one. */
 static int64_t choose_beats(const atom *a, int64_t *finest)
@@ -161,14 +156,14 @@ static int64_t choose_beats(const atom *a, int64_t *finest)
     int64_t beats = 0;
     for (int k = a->node->input_count - 1; k >= 0; k--) {
         x = a->in[k]->section ? a->node->in[k] : x;
-        beats = a->in[k]->section ? common_divisor(beats, a->in[k]->beats) : beats;
+        beats = a->in[k]->section ? tj_common_divisor(beats, a->in[k]->beats) : beats;
     }
     *finest = beats;
     for (int64_t axis = 1, places = x ? tj_elements(x) : 0, tried = 0; beats > 1; axis++) {
         if (beats != tried && works_by_beat(a, tried = beats))
             return beats;
         places /= tj_max(1, tj_dim(x, (int)-axis)->number);
-        beats = places ? common_divisor(beats, places) : 1;
+        beats = places ? tj_common_divisor(beats, places) : 1;
     }
     return 1;
 }

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "codegen/manifest.h"
+#include "import/config/config.h"
 #include "targets/fpga/fpga.h"
 #include "targets/fpga/verilog/text.h"
 #include "targets/fpga/verilog/verilog.h"
@@ -33,12 +34,12 @@ static tj_status read_uncertainty(tj_circuit *d, const json_t *given, double *un
 tj_status tj_read_circuit_options(tj_circuit *d)
 {
     const tj_module *module = d->graph->module;
-    const tj_attr *text = tj_setting(module, "config"), *name = tj_setting(module, "name");
-    const json_t *config = tj_json_keep(d->arena, json_loads(text ? text->text : "{}", 0, NULL));
+    const tj_attr *name = tj_setting(module, "name");
+    const json_t *config = tj_config_document(module);
     const json_t *clock = json_object_get(config, "ClockPeriod");
     const char *part = tj_json_text(config, "Part"), *io = tj_json_text(config, "IOType");
     d->name = name ? name->text : "model";
-    d->part = part ? part : "xcvu13p-flga2577-2-e";
+    d->part = part ? part : TJ_DEFAULT_PART;
     d->device = tj_device_of(d->part);
     d->is_stream = io && !strcmp(io, "io_stream");
     d->clock = json_is_number(clock) ? json_number_value(clock) : 5;
