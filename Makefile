@@ -4,6 +4,8 @@ BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libprotobuf-c-dev 
 	protobuf-c-compiler libjansson-dev libzip-dev libxxhash-dev libhdf5-dev libyaml-dev \
 	libcmocka-dev
 TEST_PACKAGES = tcl iverilog verilator yosys qemu-user chromium
+TEST_PACKAGES += clang qemu-system-arm gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
+	gcc-arm-none-eabi libnewlib-arm-none-eabi
 TEST_PYTHON_PACKAGES = onnx onnxruntime pytest pytest-xdist hypothesis 'hls4ml==1.3.*' \
 	'dask[array,distributed]' matplotlib torch onnxscript
 LINT_PACKAGES = clang-format clang-tidy

@@ -4,6 +4,15 @@
 
 #include <stdint.h>
 
+/* Without an operating system there is no heap, no file and no second thread. */
+#if __STDC_HOSTED__ && (defined(__unix__) || defined(__APPLE__)) && !defined(TRIJET_BARE)
+#define RT_HAS_SYSTEM 1
+#define RT_ATOMIC _Atomic
+#else
+#define RT_HAS_SYSTEM 0
+#define RT_ATOMIC
+#endif
+
 #define RT_INLINE static inline __attribute__((always_inline))
 #define RT_UNUSED __attribute__((unused))
 
@@ -15,7 +24,7 @@ enum { RT_SPREAD_GAIN = 4 };
 typedef struct {
     void *const *operands;
     const int64_t *sizes;
-    _Atomic int *fault; /* set for an index out of range */
+    RT_ATOMIC int *fault; /* set for an index out of range */
     int resumes; /* this thread has just run the task before `begin`, so its scratch is valid */
 } rt_call;
 

@@ -18,7 +18,8 @@ static inline RT_OWN(rt_rule) RT_OWN(rt_rule_of)(const rt_step *s)
     const int rounding = s->dropped ? to.rounding : RT_ROUND_DOWN, bits = 8 * sizeof(RT_INT);
     const int magnitude = to.width - !to.is_unsigned, wraps = to.overflow == RT_WRAP;
     RT_OWN(rt_rule)
-    r = {s->shifts[0], s->dropped, (RT_INT)rt_rounding_offset(rounding, s->dropped)};
+    r = {.left = s->shifts[0], .right = s->dropped};
+    r.offset = (RT_INT)rt_rounding_offset(rounding, s->dropped);
     r.if_negative = rounding == RT_ROUND_TO_ZERO
                         ? ~RT_LEFT(-1, s->dropped)
                         : (rounding == RT_ROUND_HALF_TO_ZERO) - (rounding == RT_ROUND_HALF_AWAY);

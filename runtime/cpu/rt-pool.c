@@ -4,6 +4,9 @@
  * same one each time, so that data stays in its cache. A thread that finishes takes parts from the
  * back of the others' ranges: a worker that is asleep, descheduled or lost in a fork delays nobody.
  * Idle workers spin, then yield, then sleep. */
+#ifndef _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE
+#endif
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -51,7 +54,7 @@ static int64_t now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 static void wait_a_moment(int spins)
@@ -63,7 +66,7 @@ static void wait_a_moment(int spins)
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    __asm__ volatile("yield");
+    __asm__ volatile("isb"); /* on most cores, "yield" takes no time */
 #endif
 }
 

@@ -3,14 +3,13 @@
 #ifndef TRIJET_RT_RUNTIME_H
 #define TRIJET_RT_RUNTIME_H
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-
-#include "rt-call.h"
 #include "rt-entry.h"
 #include "rt-features.h"
+#include "rt-memory.h"
+
+#if RT_HAS_SYSTEM
+#include <stdio.h>
+#endif
 
 enum {
     RT_OK,
@@ -19,25 +18,22 @@ enum {
     RT_WRONG_WEIGHTS,
     RT_WRONG_CPU,
     RT_BAD_SIZE,
-    RT_NULL_POINTER
+    RT_NULL_POINTER,
+    RT_WRONG_FLAGS,
+    RT_SMALL_STORE,
+    RT_MISALIGNED,
 };
 
 enum {
     RT_HEADER_BYTES = 64,
-    RT_HUGE_PAGE = 1 << 21,
     RT_PART_WORK = 8000, /* the least cycles in one part of a job */
     RT_PARTS_PER_THREAD = 32,
 };
 
-typedef struct {
-    char *bytes;
-    size_t size;
-} rt_memory;
-
 struct rt_model {
     rt_memory weights;
     const rt_pool *pool;
-    _Atomic int64_t ticks;
+    RT_ATOMIC int64_t ticks;
 };
 
 /* Where a thread stopped in which job. */
@@ -51,6 +47,7 @@ struct rt_workspace {
     rt_progress *progress; /* by thread */
     int64_t jobs;
     rt_memory memory;
+    rt_store store;
     rt_observer observer;
     void *observer_context;
     const rt_request *request; /* during a run of an emulator */
@@ -60,78 +57,33 @@ struct rt_workspace {
     int64_t plan[]; /* the sizes it was made for, then each buffer's offset */
 };
 
-static inline int rt_is_large(size_t size)
+/* `needed` is what the kernels were written for. A compiler's flags may have added to that. */
+static RT_ON_ANY_CPU int rt_check_cpu(uint64_t needed, uint64_t compiled_with)
 {
-    return size >= RT_HUGE_PAGE / 4;
-}
-
-static inline void rt_free(rt_memory *memory)
-{
-    if (rt_is_large(memory->size))
-        munmap(memory->bytes, memory->size);
-    else
-        free(memory->bytes);
-    *memory = (rt_memory){NULL, 0};
-}
-
-/* Huge pages spare the TLB, and spread evenly over physically indexed caches. */
-static inline char *rt_map_huge(size_t size)
-{
-    char *area =
-        mmap(NULL, size + RT_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (area == MAP_FAILED)
-        return NULL;
-    size_t lead = -(uintptr_t)area % RT_HUGE_PAGE;
-    if (lead)
-        munmap(area, lead);
-    munmap(area + lead + size, RT_HUGE_PAGE - lead);
-#ifdef MADV_HUGEPAGE
-    madvise(area + lead, size, MADV_HUGEPAGE);
-#endif
-    return area + lead;
-}
-
-/* Makes room for `size` bytes, forgetting the contents. */
-static inline int rt_reserve(rt_memory *memory, size_t size)
-{
-    if (memory->bytes && size <= memory->size)
+    if (!(needed | compiled_with))
         return RT_OK;
-    rt_free(memory);
-    size = (size / 64 + 1) * 64;
-    size = rt_is_large(size) ? (size + RT_HUGE_PAGE - 1) / RT_HUGE_PAGE * RT_HUGE_PAGE : size;
-    memory->bytes = rt_is_large(size) ? rt_map_huge(size) : aligned_alloc(64, size);
-    memory->size = memory->bytes ? size : 0;
-    return memory->bytes ? RT_OK : RT_NO_MEMORY;
+    const uint64_t lacking = ~rt_cpu_features();
+    return needed & lacking ? RT_WRONG_CPU : compiled_with & lacking ? RT_WRONG_FLAGS : RT_OK;
 }
 
-/* Makes room for a late buffer, with some to spare. Its bytes are the product of the factors. */
-static inline int rt_make_room(rt_memory *memory, const int64_t *factors, size_t count)
+/* `header` names the weights that this code was made for. */
+static inline int rt_check_weights(const void *weights, const char *header)
 {
-    double size = 1;
-    for (size_t i = 0; i < count; i++)
-        size *= (double)rt_max(factors[i], 0);
-    if (memory->bytes && size <= (double)memory->size)
-        return RT_OK;
-    return size > 0x1p40 ? RT_NO_MEMORY : rt_reserve(memory, (size_t)(size * 1.25));
+    return strncmp(weights, header, RT_HEADER_BYTES) ? RT_WRONG_WEIGHTS : RT_OK;
 }
-#define RT_MAKE_ROOM(memory, ...)                        \
-    rt_make_room(memory, (const int64_t[]){__VA_ARGS__}, \
-                 sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
-/* The same for some rows, keeping the contents. */
-static inline int rt_extend(rt_memory *memory, int64_t rows, int64_t row_bytes)
+/* Gives a workspace's buffers back to the caller's block. */
+static inline void rt_empty_store(rt_workspace *workspace)
 {
-    rt_memory larger = {NULL, 0};
-    if ((double)rows * (double)row_bytes <= (double)memory->size)
-        return RT_OK;
-    if (RT_MAKE_ROOM(&larger, 2, rows, row_bytes))
-        return RT_NO_MEMORY;
-    memcpy(larger.bytes, memory->bytes, memory->size);
-    rt_free(memory);
-    *memory = larger;
-    return RT_OK;
+    rt_store *store = &workspace->store;
+    store->next = store->start;
+    workspace->has_results = 0;
+    workspace->memory = (rt_memory){NULL, 0, store};
+    for (int i = 0; i < workspace->slot_count; i++)
+        workspace->late[i] = workspace->memory;
 }
 
+#if RT_HAS_SYSTEM
 static inline void rt_unload(rt_model *model)
 {
     if (model)
@@ -139,19 +91,18 @@ static inline void rt_unload(rt_model *model)
     free(model);
 }
 
-/* `header` names the weights that this code was made for. */
-static inline int rt_load(const char *path, const char *header, size_t size, const rt_pool *pool,
-                          rt_model **loaded)
+static __attribute__((noinline)) int rt_load(const char *path, const char *header, int64_t size,
+                                             const rt_pool *pool, rt_model **loaded)
 {
     FILE *file = path ? fopen(path, "rbe") : NULL;
     if (!file)
         return RT_NO_WEIGHTS;
     rt_model *model = calloc(1, sizeof *model);
-    int code = model ? rt_reserve(&model->weights, size) : RT_NO_MEMORY;
-    if (!code
-        && (fread(model->weights.bytes, 1, size, file) != size || fgetc(file) != EOF
-            || strncmp(model->weights.bytes, header, RT_HEADER_BYTES) != 0))
-        code = RT_WRONG_WEIGHTS;
+    int code = model && rt_reserve(&model->weights, size) ? RT_OK : RT_NO_MEMORY;
+    if (!code)
+        code = fread(model->weights.bytes, (size_t)size, 1, file) == 1 && fgetc(file) == EOF
+                   ? rt_check_weights(model->weights.bytes, header)
+                   : RT_WRONG_WEIGHTS;
     fclose(file);
     if (code) {
         rt_unload(model);
@@ -164,10 +115,11 @@ static inline int rt_load(const char *path, const char *header, size_t size, con
 
 static inline void rt_workspace_free(rt_workspace *workspace)
 {
-    for (int i = 0; workspace && i < workspace->slot_count; i++)
+    if (!workspace || workspace->store.end)
+        return;
+    for (int i = 0; i < workspace->slot_count; i++)
         rt_free(&workspace->late[i]);
-    if (workspace)
-        rt_free(&workspace->memory);
+    rt_free(&workspace->memory);
     free(workspace);
 }
 
@@ -176,11 +128,7 @@ static inline void rt_observe(rt_workspace *workspace, rt_observer observer, voi
     workspace->observer = observer;
     workspace->observer_context = context;
 }
-
-static inline int64_t rt_aligned(int64_t bytes)
-{
-    return (rt_max(bytes, 0) + 63) / 64 * 64;
-}
+#endif
 
 /* Handing over data costs many times what handing over an empty job does. */
 static inline int64_t rt_least_work(int64_t delay)
@@ -195,7 +143,7 @@ typedef struct {
     int threads;
     int64_t least_work; /* that repays sharing a kernel */
     int is_spread;      /* the last kernel was shared, so its result lies in several caches */
-    _Atomic int fault;
+    RT_ATOMIC int fault;
 } rt_run;
 
 static inline int rt_bind(const rt_run *run, int symbol, int64_t size)
@@ -253,7 +201,7 @@ RT_LAUNCH void rt_launch(rt_run *run, int number, rt_kernel *kernel, void *const
                          int64_t tasks, int64_t work, char *scratch, int64_t scratch_bytes)
 {
     const rt_call call = {operands, run->sizes, &run->fault, 0};
-    const int is_shared = run->threads > 1 && tasks > 1
+    const int is_shared = RT_THREADS > 1 && run->threads > 1 && tasks > 1
                           && work * (run->is_spread ? RT_SPREAD_GAIN : 1) >= run->least_work;
     if (work > 0)
         run->is_spread = is_shared;
@@ -262,7 +210,7 @@ RT_LAUNCH void rt_launch(rt_run *run, int number, rt_kernel *kernel, void *const
                  work);
     else if (tasks > 0)
         kernel(&call, 0, tasks, (float *)scratch);
-    if (run->workspace->observer)
+    if (RT_HAS_SYSTEM && run->workspace->observer)
         run->workspace->observer(run->workspace->observer_context, number, operands[0]);
 }
 

@@ -77,11 +77,40 @@ RT_INLINE void rt_step(rt_tile_row *sum, int rows, int vectors, const float *con
     }
 }
 
+#ifdef RT_SCALAR
+/* All the steps of rt_accumulate. */
+RT_INLINE void rt_scalar_steps(rt_tile_row *sum, int rows, int vectors, const float *const *x,
+                               int64_t first, int64_t stride, const float *w, int64_t pitch,
+                               int64_t run)
+{
+    enum { MOST_SUMS = 32 * RT_LANES };
+    const int width = vectors * RT_LANES;
+    float sums[MOST_SUMS];
+    RT_UNROLL
+    for (int i = 0; i < rows * width; i++)
+        sums[i] = sum[i / width][i % width / RT_LANES][i % RT_LANES];
+    for (uintptr_t k = 0, at = (uintptr_t)first; k < (uintptr_t)run;
+         k++, at += stride, w += pitch) {
+        RT_UNROLL
+        for (int i = 0; i < rows * width; i++)
+            sums[i] += x[i / width][(intptr_t)at] * w[i % width];
+    }
+    RT_UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        sum[i / vectors][i % vectors] =
+            (vf){sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+}
+#endif
+
 /* `run` steps, along x from `first` on and down the rows of w. */
 RT_INLINE void rt_accumulate(rt_tile_row *sum, int rows, int vectors, const float *const *x,
                              int64_t first, int64_t stride, const float *w, int64_t pitch,
                              int64_t run, rt_stream *stream)
 {
+#ifdef RT_SCALAR
+    (void)stream;
+    rt_scalar_steps(sum, rows, vectors, x, first, stride, w, pitch, run);
+#else
     if (__builtin_constant_p(run) && run <= RT_SHORT_RUN) {
         RT_UNROLL
         for (int64_t k = 0; k < RT_SHORT_RUN; k++)
@@ -93,6 +122,7 @@ RT_INLINE void rt_accumulate(rt_tile_row *sum, int rows, int vectors, const floa
         rt_prefetch(stream);
         rt_step(sum, rows, vectors, x, first + k * stride, w + k * pitch);
     }
+#endif
 }
 
 #endif

@@ -11,6 +11,26 @@
 #define RT_LANES 4
 #endif
 
+#if RT_LANES == 16 && !defined(__AVX512BW__) || RT_LANES == 8 && !defined(__AVX2__)
+#error "this file needs the KERNEL_FLAGS of the Makefile"
+#elif defined(__FAST_MATH__) || __FLT_EVAL_METHOD__ == 2
+#error "the kernels need IEEE arithmetic: build without -ffast-math and -Ofast, and not for the x87"
+#elif __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "the weights are little-endian"
+#endif
+
+#if defined(__aarch64__) && defined(__ARM_NEON)
+#define RT_NEON
+/* `result` = an instruction of one or two operands. */
+#define RT_NEON_1(result, text, a) __asm__(text : "=w"(result) : "w"(a))
+#define RT_NEON_2(result, text, a, b) __asm__(text : "=w"(result) : "w"(a), "w"(b))
+#endif
+
+/* With no vector unit, compilers keep vectors in memory, so the inner loops use plain numbers. */
+#if !defined(__SSE2__) && !defined(__ARM_NEON) && !defined(__ALTIVEC__)
+#define RT_SCALAR
+#endif
+
 /* Lane numbers: all of them, and the first and second halves of two vectors interleaved. */
 #if RT_LANES == 16
 #define RT_ORDER 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
@@ -101,6 +121,8 @@ RT_INLINE vf v_rounded(vf x)
 {
 #ifdef RT_REGISTER
     __asm__("" : "+" RT_REGISTER(x));
+#elif defined(RT_NEON)
+    __asm__("" : "+w"(x));
 #else
     __asm__("" : "+m"(x));
 #endif
@@ -121,11 +143,14 @@ RT_INLINE float rt_rounded(float x)
     })
 #endif
 
-/* These two give x if either is NaN. */
+/* These two give NaN if x is. A limit that is NaN may or may not show. */
 RT_INLINE vf v_at_least(vf limit, vf x)
 {
 #ifdef RT_REGISTER
     return RT_INSTRUCTION("vmaxps %2, %1, %0", limit, x);
+#elif defined(RT_NEON)
+    RT_NEON_2(x, "fmax %0.4s, %1.4s, %2.4s", limit, x);
+    return x;
 #else
     return v_select(limit > x, limit, x);
 #endif
@@ -135,6 +160,9 @@ RT_INLINE vf v_at_most(vf limit, vf x)
 {
 #ifdef RT_REGISTER
     return RT_INSTRUCTION("vminps %2, %1, %0", limit, x);
+#elif defined(RT_NEON)
+    RT_NEON_2(x, "fmin %0.4s, %1.4s, %2.4s", limit, x);
+    return x;
 #else
     return v_select(limit < x, limit, x);
 #endif
@@ -151,6 +179,9 @@ RT_INLINE int v_any(vi mask)
     return __builtin_ia32_cvtd2mask512(mask);
 #elif RT_LANES == 8
     return __builtin_ia32_movmskps256((vf)mask);
+#elif defined(RT_NEON)
+    RT_NEON_1(mask, "umaxv %s0, %1.4s", mask);
+    return mask[0];
 #else
     return mask[0] | mask[1] | mask[2] | mask[3];
 #endif
@@ -162,6 +193,8 @@ RT_INLINE vf v_max(vf a, vf b)
     uint16_t is_number;
     __asm__("vcmpordps %0, %0, %1\n\tvmaxps %2, %0, %0%{%1%}" : "+v"(a), "=Yk"(is_number) : "v"(b));
     return a;
+#elif defined(RT_NEON)
+    return v_at_least(a, b);
 #else
     return (vf)((vi)v_at_least(a, b) | v_is_nan(a));
 #endif
@@ -169,7 +202,11 @@ RT_INLINE vf v_max(vf a, vf b)
 
 RT_INLINE vf v_min(vf a, vf b)
 {
+#ifdef RT_NEON
+    return v_at_most(a, b);
+#else
     return (vf)((vi)v_at_most(a, b) | v_is_nan(a));
+#endif
 }
 
 RT_INLINE vf v_add(vf a, vf b)

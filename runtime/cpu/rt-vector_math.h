@@ -16,28 +16,35 @@ RT_INLINE vf v_clamp(vf x, float low, float high)
 }
 
 #if RT_LANES == 16
-#define V_UNARY(name, avx512, avx2, scalar)            \
+#define V_UNARY(name, avx512, avx2, neon, scalar)      \
     RT_INLINE vf name(vf x)                            \
     {                                                  \
         return RT_INSTRUCTION(avx512 " %1, %0", x, x); \
     }
 #elif RT_LANES == 8
-#define V_UNARY(name, avx512, avx2, scalar)          \
+#define V_UNARY(name, avx512, avx2, neon, scalar)    \
     RT_INLINE vf name(vf x)                          \
     {                                                \
         return RT_INSTRUCTION(avx2 " %1, %0", x, x); \
     }
+#elif defined(RT_NEON)
+#define V_UNARY(name, avx512, avx2, neon, scalar) \
+    RT_INLINE vf name(vf x)                       \
+    {                                             \
+        RT_NEON_1(x, neon " %0.4s, %1.4s", x);    \
+        return x;                                 \
+    }
 #else
-#define V_UNARY(name, avx512, avx2, scalar)                                  \
+#define V_UNARY(name, avx512, avx2, neon, scalar)                            \
     RT_INLINE vf name(vf x)                                                  \
     {                                                                        \
         return (vf){scalar(x[0]), scalar(x[1]), scalar(x[2]), scalar(x[3])}; \
     }
 #endif
-V_UNARY(v_sqrt, "vsqrtps", "vsqrtps", sqrtf)
-V_UNARY(v_round, "vrndscaleps $8,", "vroundps $8,", nearbyintf)
-V_UNARY(v_floor, "vrndscaleps $9,", "vroundps $9,", floorf)
-V_UNARY(v_ceil, "vrndscaleps $10,", "vroundps $10,", ceilf)
+V_UNARY(v_sqrt, "vsqrtps", "vsqrtps", "fsqrt", sqrtf)
+V_UNARY(v_round, "vrndscaleps $8,", "vroundps $8,", "frintn", nearbyintf)
+V_UNARY(v_floor, "vrndscaleps $9,", "vroundps $9,", "frintm", floorf)
+V_UNARY(v_ceil, "vrndscaleps $10,", "vroundps $10,", "frintp", ceilf)
 
 /* Coefficients from the highest power down. */
 RT_INLINE vf v_horner(vf x, const float *coefficients, int count)

@@ -30,6 +30,9 @@ RT_INLINE vi v_truncate(vf x)
     uint16_t is_number;
     __asm__("vcmpordps %0, %0, %1\n\tvcvttps2dq %0, %0%{%1%}%{z%}" : "+v"(x), "=Yk"(is_number));
     return (vi)x;
+#elif defined(RT_NEON)
+    RT_NEON_1(x, "fcvtzs %0.4s, %1.4s", x);
+    return (vi)x;
 #else
     return __builtin_convertvector((vf)((vi)x & ~v_is_nan(x)), vi);
 #endif
@@ -84,10 +87,40 @@ RT_INLINE vi vi_levels(vf x, float low, float high, int32_t zero)
                     : "v"(x), "Yk"((uint16_t)((1U << count) - 1)));                            \
     }
 #else
-#if RT_LANES == 8
-#define V_WIDEN(widen, x, memory) __asm__(widen " %1, %0" : "=x"(x) : "m"(memory))
+#ifdef RT_NEON
+RT_INLINE vi v_widen(const void *from, int size, int is_signed)
+{
+    union {
+        uint64_t bits;
+        double low_half;
+    } given = {0};
+    vi x;
+    __builtin_memcpy(&given.bits, from, RT_LANES * (unsigned)size);
+    if (size == 2)
+        RT_NEON_1(x, "uxtl %0.4s, %1.4h", given.low_half);
+    else if (is_signed)
+        RT_NEON_1(x, "sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h", given.low_half);
+    else
+        RT_NEON_1(x, "uxtl %0.8h, %1.8b\n\tuxtl %0.4s, %0.4h", given.low_half);
+    return x;
+}
+
+RT_INLINE void v_narrow(void *to, int size, vi x)
+{
+    RT_NEON_1(x, "xtn %0.4h, %1.4s", x);
+    if (size == 1)
+        RT_NEON_1(x, "xtn %0.8b, %1.8h", x);
+    __builtin_memcpy(to, &x, RT_LANES * (unsigned)size);
+}
+#define V_WIDEN(widen, x, memory, type) ((x) = v_widen(&(memory), sizeof(type), (type)-1 < 1))
+#define V_NARROW(memory, x, vector) v_narrow(&(memory), sizeof(vector) / RT_LANES, x)
 #else
-#define V_WIDEN(widen, x, memory) ((x) = __builtin_convertvector(memory, vi))
+#if RT_LANES == 8
+#define V_WIDEN(widen, x, memory, type) __asm__(widen " %1, %0" : "=x"(x) : "m"(memory))
+#else
+#define V_WIDEN(widen, x, memory, type) ((x) = __builtin_convertvector(memory, vi))
+#endif
+#define V_NARROW(memory, x, vector) ((memory) = __builtin_convertvector(x, vector))
 #endif
 #define V_NARROW_MEMORY(name, type, widen, narrow)                                                \
     typedef type name##_memory __attribute__((vector_size(RT_LANES * sizeof(type)), aligned(1))); \
@@ -95,7 +128,7 @@ RT_INLINE vi vi_levels(vf x, float low, float high, int32_t zero)
     {                                                                                             \
         vi x = {0};                                                                               \
         if (RT_IS_WHOLE(count))                                                                   \
-            V_WIDEN(widen, x, *(const name##_memory *)from);                                      \
+            V_WIDEN(widen, x, *(const name##_memory *)from, type);                                \
         else                                                                                      \
             for (int i = 0; i < count; i++)                                                       \
                 x[i] = (int32_t)from[i];                                                          \
@@ -104,7 +137,7 @@ RT_INLINE vi vi_levels(vf x, float low, float high, int32_t zero)
     RT_INLINE void v_store_##name(type *to, vi x, int64_t count)                                  \
     {                                                                                             \
         if (RT_IS_WHOLE(count))                                                                   \
-            *(name##_memory *)to = __builtin_convertvector(x, name##_memory);                     \
+            V_NARROW(*(name##_memory *)to, x, name##_memory);                                     \
         else                                                                                      \
             for (int i = 0; i < count; i++)                                                       \
                 to[i] = (type)x[i];                                                               \

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "cpu/rt-features.h"
 
 /* The words of the command, the first as an absolute path. */
 static tj_status find_compiler(tj_arena *arena, tj_strings *words)
@@ -39,6 +41,10 @@ tj_status tj_cc_identity(tj_arena *arena, const char **identity)
             tj_print(&text, "%lld %lld.%ld ", (long long)about.st_size,
                      (long long)about.st_mtim.tv_sec, about.st_mtim.tv_nsec);
     }
+    /* A flag, a wrapper or its own default may make it build for the CPU that it runs on. */
+    struct utsname system;
+    tj_print(&text, "on %s %llx", uname(&system) == 0 ? system.machine : "",
+             (unsigned long long)rt_cpu_features());
     *identity = tj_string(&text);
     return TJ_OK;
 }

@@ -5,7 +5,7 @@
 #include "base/process.h"
 #include "codegen/product.h"
 
-/* Text that changes when the compiler does. It runs nothing. */
+/* Text that changes when the compiler does, or the CPU under it. It runs nothing. */
 tj_status tj_cc_identity(tj_arena *arena, const char **identity);
 tj_status tj_write_pieces(tj_arena *arena, const tj_file *file, const char *folder);
 /* Writes a product's files into an empty folder, and builds its library there. Adds -c and -fPIC to

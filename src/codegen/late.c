@@ -45,7 +45,7 @@ void tj_make_room(tj_frame *f, tj_location place, int64_t unit, const tj_dims *f
 {
     if (!place.late || place.is_part)
         return;
-    tj_print(&f->code, "if (RT_MAKE_ROOM(LATE(%d), %lld", place.late - 1, (long long)unit);
+    tj_print(&f->code, "if (!RT_MAKE_ROOM(LATE(%d), %lld", place.late - 1, (long long)unit);
     for (int i = 0; i < factors->count; i++)
         tj_print(&f->code, ", %s", tj_c_expr(factors->at[i], NULL));
     tj_print(&f->code, "))\n    return RT_NO_MEMORY;\n");

@@ -17,6 +17,31 @@ static bool is_cut_short(tj_bytes file)
            && header.e_shoff + header.e_shnum * sizeof(ElfW(Shdr)) > file.size;
 }
 
+static const char *family_name(int machine)
+{
+    return machine == EM_X86_64    ? "x86-64"
+           : machine == EM_AARCH64 ? "AArch64"
+                                   : "another family of";
+}
+
+/* dlopen says of a library for another family that there is no such file. */
+static tj_status check_family(tj_arena *arena, tj_bytes file)
+{
+    static const char here;
+    ElfW(Ehdr) header;
+    Dl_info own;
+    if (file.size < sizeof header || !dladdr(&here, &own))
+        return TJ_OK;
+    memcpy(&header, file.data, sizeof header);
+    if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0
+        || header.e_machine == ((const ElfW(Ehdr) *)own.dli_fbase)->e_machine)
+        return TJ_OK;
+    return tj_fail(arena,
+                   "this CPU lacks the instructions that it was built for, those of %s CPUs; "
+                   "compile the model on this machine",
+                   family_name(header.e_machine));
+}
+
 /* dlopen returns the old code for a path that it has seen. So a hash of the contents is spelled
  * into the path, a bit at a time, in steps that lead nowhere. */
 static const char *hashed_path(tj_arena *arena, const char *path, tj_bytes contents)
@@ -69,6 +94,7 @@ tj_status tj_library_load(tj_arena *arena, const tj_library *library, const char
                           void **address)
 {
     void *handle = NULL;
+    TJ_TRY_IN(check_family(arena, library->contents), "cannot load %s", library->path);
     if (is_cut_short(library->contents))
         return tj_fail(arena, "cannot load %s: the file is cut short", library->path);
     TJ_TRY_IN(library->copied ? load_copy(arena, library->contents, &handle)

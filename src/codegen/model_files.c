@@ -129,6 +129,14 @@ static const char *type_text(const tj_program *p, const tj_value *value)
     return text.chars;
 }
 
+const char *tj_upper_name(const tj_program *p)
+{
+    char *upper = tj_format(p->arena, "%s", p->name);
+    for (char *c = upper; *c; c++)
+        *c = (char)toupper((unsigned char)*c);
+    return upper;
+}
+
 void tj_add_header(const tj_program *p, tj_product_files *product, const char *more)
 {
     const tj_graph *graph = p->graph;
@@ -145,12 +153,9 @@ void tj_add_header(const tj_program *p, tj_product_files *product, const char *m
                  tj_quoted(p->arena, tj_output_name(graph, i)));
         max_rank = tj_max(max_rank, tj_rank(graph->output->in[i]));
     }
-    char *upper = tj_format(p->arena, "%s", p->name);
-    for (char *c = upper; *c; c++)
-        *c = (char)toupper((unsigned char)*c);
     const tj_hole holes[] = {
         {"name", p->name},
-        {"NAME", upper},
+        {"NAME", tj_upper_name(p)},
         {"signature", tj_string(&signature)},
         {"input_count", .number = graph->inputs.count},
         {"output_count", .number = graph->output->input_count},
@@ -165,7 +170,8 @@ void tj_add_header(const tj_program *p, tj_product_files *product, const char *m
                      tj_render(p->arena, "templates/model.h.in", holes, TJ_COUNT(holes)), NULL);
 }
 
-void tj_add_example(const tj_program *p, tj_product_files *product, const int64_t *sizes)
+void tj_add_example(const tj_program *p, tj_product_files *product, const int64_t *sizes,
+                    bool is_bare)
 {
     int inputs = p->graph->inputs.count, outputs = p->graph->output->input_count;
     tj_text tensors = {.arena = p->arena}, results = tensors, lists[2] = {tensors, tensors};
@@ -180,8 +186,12 @@ void tj_add_example(const tj_program *p, tj_product_files *product, const int64_
         const char *name =
             tj_format(p->arena, "%s%d", is_output ? "out" : "in", is_output ? i - inputs : i);
         int64_t count = tj_evaluate(tj_count(value), sizes);
-        tj_print(&tensors, "%s *%s = calloc(%" PRId64 ", sizeof *%s);\n",
-                 tj_c_storage_type(value->type.elem), name, tj_max(count, 1), name);
+        const char *type = tj_c_storage_type(value->type.elem);
+        if (is_bare)
+            tj_print(&tensors, "static %s %s[%" PRId64 "];\n", type, name, tj_max(count, 1));
+        else
+            tj_print(&tensors, "%s *%s = calloc(%" PRId64 ", sizeof *%s);\n", type, name,
+                     tj_max(count, 1), name);
         tj_print(&lists[is_output], "%s%s", lists[is_output].length ? ", " : "", name);
         if (is_output && p->outputs[i - inputs].late)
             tj_print(&results,
@@ -192,14 +202,17 @@ void tj_add_example(const tj_program *p, tj_product_files *product, const int64_
         else if (is_output && count > 0)
             tj_print(&results, "printf(\"output %d starts with %%g\\n\", (double)%s[0]);\n",
                      i - inputs, name);
-        tj_print(&results, "free(%s);\n", name);
+        if (!is_bare)
+            tj_print(&results, "free(%s);\n", name);
     }
     tj_print(&tensors, "const void *inputs[] = {%s};\nvoid *outputs[] = {%s};\n",
              inputs ? lists[0].chars : "NULL", outputs ? lists[1].chars : "NULL");
     const tj_hole holes[] = {{"name", p->name},
                              {"tensors", tensors.chars},
                              {"sizes", p->symbols.count ? "sizes" : "NULL"},
-                             {"results", tj_string(&results)}};
+                             {"results", tj_string(&results)},
+                             {"NAME", tj_upper_name(p)}};
+    const char *template = is_bare ? "templates/bare_example.c.in" : "templates/example.c.in";
     tj_add_text_file(p->arena, product, "example.c",
-                     tj_render(p->arena, "templates/example.c.in", holes, TJ_COUNT(holes)), NULL);
+                     tj_render(p->arena, template, holes, TJ_COUNT(holes) - !is_bare), NULL);
 }

@@ -17,8 +17,11 @@ typedef struct {
 tj_model_text tj_model_text_of(const tj_program *p, const char *pool, const char *other_message);
 /* `more` declares what the target adds. */
 void tj_add_header(const tj_program *p, tj_product_files *product, const char *more);
-/* `sizes` are by symbol. */
-void tj_add_example(const tj_program *p, tj_product_files *product, const int64_t *sizes);
+/* `sizes` are by symbol. A bare example has static arrays, and links the weights in. */
+void tj_add_example(const tj_program *p, tj_product_files *product, const int64_t *sizes,
+                    bool is_bare);
+/* The prefix of the header's constants. */
+const char *tj_upper_name(const tj_program *p);
 void tj_add_text_file(tj_arena *arena, tj_product_files *product, const char *name,
                       const char *text, const char *const *flags);
 /* A list that ends in null, joined by spaces. */

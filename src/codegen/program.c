@@ -198,10 +198,12 @@ static void end_round(tj_program *p, tj_frame *f, const tj_node *loop, const tj_
                       const tj_location *made, const char *step)
 {
     tj_frame end = {f->graph, f->places, {.arena = p->arena}};
+    if (tj_bound_symbol(loop))
+        tj_write_bind(p, &end, loop, tj_format(p->arena, "%s + 1", step));
     for (int i = 0; i < loop->output_count; i++) {
         const tj_value *result = loop->regions[0]->output->in[i];
         if (next[i].late && next[i].is_part && loop->op == &tj_op_while)
-            tj_print(&end.code, "if (rt_extend(LATE(%d), %s + 1, %s))\n    return RT_NO_MEMORY;\n",
+            tj_print(&end.code, "if (!rt_extend(LATE(%d), %s + 1, %s))\n    return RT_NO_MEMORY;\n",
                      next[i].late - 1, step, tj_c_expr(tj_value_bytes(result), NULL));
         if (made[i].address != next[i].address)
             write_copy(p, &end, next[i], made[i], result);
@@ -247,8 +249,6 @@ static tj_status write_loop(tj_program *p, tj_frame *f, const tj_node *node, con
     if (count)
         tj_print(&f->code, "    %s%s, %s);\n", count, state[0].address, step);
     TJ_TRY(write_region(p, f, region, state, made));
-    if (tj_bound_symbol(node))
-        tj_write_bind(p, f, node, tj_format(p->arena, "%s + 1", step));
     end_round(p, f, node, next, made, step);
     p->repeats = repeats;
     p->loop_depth--;

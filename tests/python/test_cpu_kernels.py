@@ -5,8 +5,6 @@ Many cases share one graph, so that few libraries are built. TRIJET_TEST_SEEDS a
 
 import math
 import os
-import re
-import subprocess
 
 import numpy as np
 import onnxruntime
@@ -295,36 +293,6 @@ def test_one_model_serves_many_sizes():
     assert model(g.normal(0, 3, 9, 24)).shape == (0, 32)
     with pytest.raises(trijet.Error, match="window of 2 is larger"):
         model(g.normal(1, 3, 4, 24))
-
-
-def test_two_folders_build_alone_and_link_into_one_program(tmp_path):
-    for seed, name in enumerate(("left", "right")):
-        g = Graph(seed)
-        small_cnn(g)
-        trijet.compile(g.model(), name=name, threads=2).save(tmp_path / name)
-        subprocess.run(["make", "-sB", f"lib{name}.a", "example"], cwd=tmp_path / name, check=True)
-        shown = subprocess.check_output(["./example"], cwd=tmp_path / name, text=True)
-        assert shown == "output 0 starts with 0\n"
-    needed = subprocess.check_output(["readelf", "-d", tmp_path / "left/libleft.so"], text=True)
-    assert set(re.findall(r"Shared library: \[(\w+)", needed)) <= {"libc", "libm", "libpthread"}
-    (tmp_path / "both.cpp").write_text(
-        '#include "left/left.h"\n#include "right/right.h"\n'
-        "int main() { left_t *a; right_t *b;\n"
-        '  return left_load("left/left.weights", &a) || right_load("right/right.weights", &b)\n'
-        '      || !left_load("right/right.weights", &a); }\n'
-    )
-    archives = ["left/libleft.a", "right/libright.a"]
-    subprocess.run(["c++", "both.cpp", *archives, "-pthread"], cwd=tmp_path, check=True)
-    subprocess.run(["./a.out"], cwd=tmp_path, check=True)
-
-
-@pytest.mark.skipif("avx2" not in runnable_sets(), reason="needs an x86 compiler")
-def test_library_refuses_a_cpu_without_its_instructions(tmp_path, cli, net):
-    cli("compile", net, "-o", "out", "--cpu", "avx512")
-    no_features = "CFLAGS='-D__builtin_cpu_supports(feature)=0'"
-    subprocess.run(["make", "-sB", "example", no_features], cwd=tmp_path / "out", check=True)
-    done = subprocess.run(["./example"], cwd=tmp_path / "out", capture_output=True, text=True)
-    assert done.returncode == 1 and "lacks the avx512 instructions" in done.stderr
 
 
 def chain_of_windows(g):

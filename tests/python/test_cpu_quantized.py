@@ -211,8 +211,8 @@ def test_a_library_asks_only_for_the_extensions_that_it_uses(tmp_path):
         model = trijet.compile(g.model(), precision=precision, threads=1)
         assert manifest_of(model, tmp_path / cpu)["cpu"] == cpu
         steps = (tmp_path / cpu / "model-steps.c").read_text()
-        assert ('supports("avx512vnni")' in steps) == (cpu != "avx512")
-        assert ('supports("avx512bf16")' in steps) == (cpu == "avx512-bf16")
+        assert ("RT_HAS(AVX512VNNI)" in steps) == (cpu != "avx512")
+        assert ("RT_HAS(AVX512BF16)" in steps) == (cpu == "avx512-bf16")
 
 
 @pytest.mark.parametrize("kind", BYTES)

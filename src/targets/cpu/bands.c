@@ -147,9 +147,10 @@ static double link_bytes(const tj_function *before)
     if (passed != k->call->out || passed->use_count != 1)
         return 0;
     /* A batch of tiny samples may be huge in any call. */
-    bool is_open = !k->units.slide && !next->units.slide && row_count(k)->kind == TJ_EXPR_SYMBOL;
-    double bytes = 4 * (is_open ? tj_count(passed)->high : tj_typical(tj_count(passed)));
     const tj_module *module = k->call->graph->module;
+    bool is_open = !k->units.slide && !next->units.slide && row_count(k)->kind == TJ_EXPR_SYMBOL
+                   && !tj_cpu_is_microcontroller(module);
+    double bytes = 4 * (is_open ? tj_count(passed)->high : tj_typical(tj_count(passed)));
     return bytes / tj_cpu_threads(module) >= tj_cpu_isa(module)->cache_bytes * LEAST_TENSOR ? bytes
                                                                                             : 0;
 }

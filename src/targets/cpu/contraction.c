@@ -104,9 +104,9 @@ static void offer_units(tj_kernel *k, const tj_contraction *p, const tj_reading 
 static const char *accumulate_call(const tj_kernel *k, const tj_contraction *p, const tj_reading *r)
 {
     tj_kind kind = p->x->type.elem.kind;
-    const char *factors = kind == TJ_BF16    ? "RT_BF16"
-                          : k->isa->has_vnni ? "RT_BYTES_VNNI"
-                                             : "RT_BYTES";
+    const char *factors = kind == TJ_BF16         ? "RT_BF16"
+                          : k->isa->has_byte_dots ? "RT_BYTE_DOTS"
+                                                  : "RT_BYTES";
     return kind == TJ_F32 ? "rt_accumulate("
                           : tj_format(k->arena, "rt_accumulate_narrow(%s, %s, ", factors,
                                       tj_c_expr(r->run, NULL));

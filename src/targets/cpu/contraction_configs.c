@@ -17,11 +17,11 @@ static double typical_words(const tj_contraction *p)
     return tj_typical(tj_words_for(p, p->extent[TJ_DEPTH]));
 }
 
-/* Without VNNI, bytes take a mask and a product beside the tile. */
+/* Without dot products, bytes take a mask and a product beside the tile. */
 static tj_isa isa_for_tiles(const tj_isa *isa, const tj_contraction *p)
 {
     tj_isa left = *isa;
-    left.registers -= p->x->type.elem.kind == TJ_U8 && !isa->has_vnni ? WIDENING_REGISTERS : 0;
+    left.registers -= p->x->type.elem.kind == TJ_U8 && !isa->has_byte_dots ? WIDENING_REGISTERS : 0;
     return left;
 }
 
@@ -81,6 +81,9 @@ void tj_contraction_configs(const tj_generator *self, const tj_node *call, tj_co
     for (int i = 0; i < 2 * tiles.count; i++) {
         tj_tile tile = tiles.at[i / 2];
         bool by_columns = i % 2;
+        if (p.x->type.elem.kind == TJ_U8 && tj_cpu_has_signed_dots(k.isa)
+            && (tile.rows + 2) * tile.vectors + WIDENING_REGISTERS >= isa.registers)
+            continue;
         int64_t rows = task_rows(module, &p, tile, by_columns);
         double panels = ceil(tj_typical(p.extent[TJ_COLUMNS]) / tile.vectors / k.isa->lanes);
         double cycles =

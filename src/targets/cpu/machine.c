@@ -8,45 +8,74 @@
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/narrow.h"
 
-#define HAS(feature) "__builtin_cpu_supports(\"" feature "\")"
-#define AVX512_SET(name, more)                                                                   \
-    name, 16, 32, 1 << 20, {"-DRT_LANES=16", "-mavx512f", "-mavx512dq", "-mavx512vl",            \
-                            "-mavx512bw",    "-mfma",     "-mbmi2"},                             \
-        HAS("avx512f") " && " HAS("avx512dq") "\n    && " HAS("avx512vl") " && " HAS("avx512bw") \
-            more
+#define AVX512_SET(name, more)                                                      \
+    name, 16, 32, 1 << 20,                                                          \
+        {"-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma", "-mbmi2"}, \
+        "RT_HAS(AVX512F) | RT_HAS(AVX512DQ) | RT_HAS(AVX512VL) | RT_HAS(AVX512BW)" more
 #define AVX2_SET(name, more) \
-    name, 8, 16, 1 << 19, {"-DRT_LANES=8", "-mavx2", "-mfma"}, HAS("avx2") " && " HAS("fma") more
-enum { AVX512, AVX512_VNNI, AVX512_BF16, AVX2, AVX2_VNNI, NEON, GENERIC };
+    name, 8, 16, 1 << 19, {"-mavx2", "-mfma"}, "RT_HAS(AVX2) | RT_HAS(FMA)" more
+enum {
+    AVX512,
+    AVX512_VNNI,
+    AVX512_BF16,
+    AVX2,
+    AVX2_VNNI,
+    NEON,
+    NEON_DOTPROD,
+    GENERIC,
+    MICROCONTROLLER
+};
 
-/* The extensions need no flags, since only assembly uses them. */
+/* The extensions of x86 need no flags, since only assembly uses them. */
 static const tj_isa isas[] = {
     [AVX512] = {AVX512_SET("avx512", "")},
-    [AVX512_VNNI] = {AVX512_SET("avx512-vnni", " && " HAS("avx512vnni")), true, false,
+    [AVX512_VNNI] = {AVX512_SET("avx512-vnni", " | RT_HAS(AVX512VNNI)"), true, false,
                      &isas[AVX512]},
-    [AVX512_BF16] = {AVX512_SET("avx512-bf16", " && " HAS("avx512vnni") " && " HAS("avx512bf16")),
-                     true, true, &isas[AVX512_VNNI]},
+    [AVX512_BF16] = {AVX512_SET("avx512-bf16", " | RT_HAS(AVX512VNNI) | RT_HAS(AVX512BF16)"), true,
+                     true, &isas[AVX512_VNNI]},
     [AVX2] = {AVX2_SET("avx2", "")},
-    [AVX2_VNNI] = {AVX2_SET("avx2-vnni", " && rt_has_avx_vnni()"), true, false, &isas[AVX2]},
-    [NEON] = {"neon", 4, 32, 1 << 19, {"-march=armv8-a+simd"}, "1"},
-    [GENERIC] = {"generic", 4, 14, 1 << 18, {NULL}, "1"},
+    [AVX2_VNNI] = {AVX2_SET("avx2-vnni", " | RT_HAS(AVXVNNI)"), true, false, &isas[AVX2]},
+    [NEON] = {"neon", 4, 32, 1 << 19, {"-march=armv8-a+simd"}, "0"},
+    [NEON_DOTPROD] = {"neon-dotprod",
+                      4,
+                      32,
+                      1 << 19,
+                      {"-march=armv8.2-a+dotprod"},
+                      "RT_HAS(DOTPROD)",
+                      true,
+                      false,
+                      &isas[NEON]},
+    [GENERIC] = {"generic", 4, 14, 1 << 18, {NULL}, "0"},
+    /* Its 32 floats are registers for 8 vectors, and smaller tiles are less code. */
+    [MICROCONTROLLER] = {"generic", 4, 8, 1 << 18, {NULL}, "0"},
 };
 
 static const tj_isa *native_isa(void)
 {
+    const uint64_t lacking RT_UNUSED = ~rt_cpu_features();
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")
-        && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
-        return &isas[!__builtin_cpu_supports("avx512vnni")  ? AVX512
-                     : __builtin_cpu_supports("avx512bf16") ? AVX512_BF16
-                                                            : AVX512_VNNI];
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return &isas[rt_has_avx_vnni() ? AVX2_VNNI : AVX2];
+    if (!(lacking & (RT_HAS(AVX512F) | RT_HAS(AVX512DQ) | RT_HAS(AVX512VL) | RT_HAS(AVX512BW))))
+        return &isas[lacking & RT_HAS(AVX512VNNI)   ? AVX512
+                     : lacking & RT_HAS(AVX512BF16) ? AVX512_VNNI
+                                                    : AVX512_BF16];
+    if (!(lacking & (RT_HAS(AVX2) | RT_HAS(FMA))))
+        return &isas[lacking & RT_HAS(AVXVNNI) ? AVX2 : AVX2_VNNI];
     return &isas[GENERIC];
 #elif defined(__aarch64__)
-    return &isas[NEON];
+    return &isas[lacking & RT_HAS(DOTPROD) ? NEON : NEON_DOTPROD];
 #else
     return &isas[GENERIC];
 #endif
+}
+
+static bool is_neon(const tj_isa *isa)
+{
+    return isa == &isas[NEON] || isa == &isas[NEON_DOTPROD];
+}
+
+bool tj_cpu_has_signed_dots(const tj_isa *isa)
+{
+    return isa == &isas[NEON_DOTPROD];
 }
 
 static const tj_isa *isa_named(const char *name)
@@ -63,7 +92,7 @@ tj_status tj_cpu_resolve(tj_arena *arena, const char *choice, const char **instr
     if (!isa)
         return tj_fail(arena,
                        "unknown cpu \"%s\"; the choices are native, avx2, avx2-vnni, avx512, "
-                       "avx512-vnni, avx512-bf16, neon and generic",
+                       "avx512-vnni, avx512-bf16, neon, neon-dotprod and generic",
                        choice);
     *instruction_set = isa->name;
     return TJ_OK;
@@ -71,8 +100,11 @@ tj_status tj_cpu_resolve(tj_arena *arena, const char *choice, const char **instr
 
 const char *tj_cpu_compiler_advice(const tj_isa *isa)
 {
-    bool is_arm = native_isa() == &isas[NEON];
-    if (isa == &isas[GENERIC] || is_arm == (isa == &isas[NEON]))
+    bool is_arm = is_neon(native_isa());
+    if (isa == &isas[MICROCONTROLLER])
+        return "CC must build a shared library; for a microcontroller, leave it unset, and give "
+               "the cross compiler to make afterwards";
+    if (isa == &isas[GENERIC] || is_arm == is_neon(isa))
         return NULL;
     return is_arm ? "this cpu needs an x86-64 compiler: set CC=x86_64-linux-gnu-gcc or the like"
                   : "neon needs an AArch64 compiler: set CC=aarch64-linux-gnu-gcc or the like";
@@ -80,12 +112,14 @@ const char *tj_cpu_compiler_advice(const tj_isa *isa)
 
 const tj_isa *tj_cpu_isa(const tj_module *module)
 {
-    return isa_named(tj_setting(module, "cpu") ? tj_setting(module, "cpu")->text : NULL);
+    const tj_attr *cpu = tj_setting(module, "cpu");
+    const tj_isa *isa = isa_named(cpu ? cpu->text : NULL);
+    return isa == &isas[GENERIC] && tj_cpu_threads(module) == 1 ? &isas[MICROCONTROLLER] : isa;
 }
 
 static const tj_isa *least_with(const tj_isa *isa, bool vnni, bool bf16)
 {
-    while (isa->extends && isa->extends->has_vnni >= vnni && isa->extends->has_bf16 >= bf16)
+    while (isa->extends && isa->extends->has_byte_dots >= vnni && isa->extends->has_bf16 >= bf16)
         isa = isa->extends;
     return isa;
 }
@@ -116,6 +150,11 @@ int tj_cpu_threads(const tj_module *module)
     return tj_setting(module, "threads")
                ? (int)tj_min(tj_max(tj_setting(module, "threads")->i, 1), RT_MAX_THREADS)
                : 1;
+}
+
+bool tj_cpu_is_microcontroller(const tj_module *module)
+{
+    return tj_cpu_isa(module) == &isas[MICROCONTROLLER];
 }
 
 tj_tiles tj_cpu_tiles(tj_arena *arena, const tj_isa *isa, tj_expr rows, tj_expr columns,
@@ -194,7 +233,8 @@ double tj_cpu_overlapped(double computing, double streaming)
 
 bool tj_cpu_streams_weights(const tj_module *module)
 {
-    return weight_bytes(module) > tj_cpu_isa(module)->cache_bytes;
+    return weight_bytes(module) > tj_cpu_isa(module)->cache_bytes
+           && !tj_cpu_is_microcontroller(module);
 }
 
 double tj_cpu_imbalance(const tj_module *module, double tasks)

@@ -9,8 +9,8 @@ typedef struct tj_isa {
     int lanes, registers;
     int cache_bytes; /* of one core's own */
     const char *flags[8];
-    const char *check; /* a C condition: this CPU has them */
-    bool has_vnni, has_bf16;
+    const char *features; /* that it needs, as an expression of rt-features.h */
+    bool has_byte_dots, has_bf16;
     const struct tj_isa *extends; /* the set without the last of those, or null */
 } tj_isa;
 
@@ -20,9 +20,13 @@ const tj_isa *tj_cpu_needed_isa(const tj_graph *graph);
 const tj_isa *tj_cpu_plain_isa(const tj_module *module);
 /* Whether that precision is chosen, on a CPU that has products for it. */
 bool tj_cpu_wants_bf16(const tj_module *module);
-/* Null unless the instructions are of another family than this machine's. */
+/* Null unless the user may have named the wrong C compiler for the set. */
 const char *tj_cpu_compiler_advice(const tj_isa *isa);
 int tj_cpu_threads(const tj_module *module);
+/* Whether the options are those for one: the generic set, and one thread. */
+bool tj_cpu_is_microcontroller(const tj_module *module);
+/* Whether the set's dot product takes only signed bytes, so that a tile needs one more row. */
+bool tj_cpu_has_signed_dots(const tj_isa *isa);
 
 /* A register tile: rows of vectors. */
 typedef struct {

@@ -48,6 +48,11 @@ const char *tj_function_prototype(const tj_program *program, int number)
                      program->name, number);
 }
 
+int tj_cpu_program_threads(const tj_cpu_program *program)
+{
+    return tj_equals(program->shared_work, 0) ? 1 : tj_cpu_threads(program->program.graph->module);
+}
+
 static void write_launch(tj_cpu_program *w, tj_frame *f, tj_function launch)
 {
     tj_program *p = &w->program;

@@ -21,7 +21,7 @@ typedef struct {
     tj_expr shared_work;  /* the cycles of the kernels that threads share */
 } tj_cpu_program;
 
-enum { TJ_CPU_FIRST_OWN_ERROR = 7 }; /* after those of rt-runtime.h */
+enum { TJ_CPU_FIRST_OWN_ERROR = 10 }; /* after those of rt-runtime.h */
 
 /* What a program needs in its folder, besides what all have. */
 typedef struct {
@@ -33,6 +33,15 @@ typedef struct {
 void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extras,
                         tj_product_files *product);
 tj_status tj_cpu_write_program(const tj_graph *graph, tj_cpu_program *program);
+
+/* 1 if no kernel is shared. */
+int tj_cpu_program_threads(const tj_cpu_program *program);
+/* Of a workspace's own fields, on any machine. */
+int64_t tj_cpu_head_bytes(const tj_cpu_program *program, int slot_count);
+bool tj_cpu_has_weights_array(const tj_program *p);
+/* For the header, and the source of that array. */
+const char *tj_cpu_in_place_declarations(const tj_program *p, int64_t head_bytes, bool has_array);
+const char *tj_cpu_weights_array(const tj_program *p);
 
 const char *tj_function_prototype(const tj_program *program, int number);
 json_t *tj_cpu_manifest(const tj_cpu_program *program);

@@ -47,7 +47,7 @@ static tj_status build_probes(tj_arena *arena, const tj_isa *isa, void **first)
         tj_add_text_file(arena, &product, name, tj_embedded(tj_path(arena, "cpu", name)), NULL);
     }
     const tj_hole holes[] = {{"chains", .number = CHAINS},
-                             {"bytes", isa->has_vnni ? "RT_BYTES_VNNI" : "RT_BYTES"},
+                             {"bytes", isa->has_byte_dots ? "RT_BYTES_VNNI" : "RT_BYTES"},
                              {"halves", isa->has_bf16 ? "RT_BF16" : "-1"}};
     tj_add_text_file(arena, &product, "roofline.c",
                      tj_render(arena, "report/roofline.c.in", holes, TJ_COUNT(holes)), flags);
@@ -113,7 +113,8 @@ tj_status tj_cpu_measure_roofline(tj_arena *arena, const char *cpu, int threads,
     const struct {
         const char *name;
         int products; /* in a lane */
-    } peaks[] = {{"fp32", 1}, {"int8", isa->has_vnni ? 4 : 2}, {"bf16", isa->has_bf16 ? 2 : 0}};
+    } peaks[] = {
+        {"fp32", 1}, {"int8", isa->has_byte_dots ? 4 : 2}, {"bf16", isa->has_bf16 ? 2 : 0}};
     threads = (int)tj_min(tj_max(threads, 1), RT_MAX_THREADS);
     void *known, *loop;
     TJ_TRY(build_probes(arena, isa, &known));

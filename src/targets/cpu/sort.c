@@ -13,7 +13,7 @@ static const char *key_code(tj_kernel *kernel)
                      tj_is_float(elem)      ? "%srt_float_key(%s)"
                      : tj_is_unsigned(elem) ? "%s(uint64_t)(%s)"
                                             : "%s((uint64_t)%s ^ UINT64_C(1) << 63)",
-                     tj_attr_int(kernel->anchor, "descending") ? "~" : "",
+                     tj_attr_int(kernel->anchor, "descending") ? "UINT64_MAX - " : "",
                      tj_c_from_storage(kernel->arena, elem, element));
 }
 

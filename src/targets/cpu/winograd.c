@@ -13,6 +13,8 @@ bool tj_cpu_suits_winograd(const tj_node *contract)
     if (!slide || contract->op != &tj_op_contract || tj_rank(slide->in[0]) != 4
         || tj_rank(contract->out) != 8 || tj_note(contract, "exact"))
         return false;
+    if (tj_cpu_is_microcontroller(contract->graph->module)) /* its flash is too small */
+        return false;
     for (int axis = 0; axis < 2; axis++)
         if (!tj_equals(tj_window_size(slide, "window", axis, 1), 3)
             || !tj_equals(tj_window_size(slide, "strides", axis, 1), 1)

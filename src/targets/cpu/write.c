@@ -18,9 +18,9 @@ static const char *const base_flags[] = {"-std=gnu11",
                                          "-fno-strict-aliasing",
                                          "-fopenmp-simd",
                                          NULL};
-static const char *const link_flags[] = {"-shared", "-pthread", "-lm", NULL};
-static const char *const headers[] = {"entry.h",  "runtime.h",  "call.h", "convert.h",
-                                      "vector.h", "features.h", NULL};
+static const char *const link_flags[] = {"-pthread", "-lm", NULL};
+static const char *const headers[] = {"entry.h",  "runtime.h",  "call.h",   "convert.h",
+                                      "vector.h", "features.h", "memory.h", NULL};
 
 typedef struct {
     const tj_cpu_program *cpu;
@@ -29,6 +29,9 @@ typedef struct {
     tj_product_files *product;
     const tj_isa *isa;
     const tj_cpu_extras *extras;
+    int threads, slot_count;
+    const char *slots;
+    bool has_array; /* of the weights */
 } folder;
 
 static const char *const *kernel_flags(const folder *f)
@@ -61,7 +64,7 @@ static const char *add_kernels(folder *f)
     for (int i = 0; i < f->cpu->functions.count;) {
         tj_text text = {.arena = f->arena};
         bool is_whole = f->extras->has_whole_files;
-        tj_print(&text, "%s",
+        tj_print(&text, "#define RT_LANES %d\n%s", f->isa->lanes,
                  is_whole ? f->cpu->functions.at[i++] : tj_embedded("cpu/templates/kernels.c.in"));
         for (; !is_whole && i < f->cpu->functions.count && text.length < FILE_BYTES; i++)
             append_function(&text, f, i);
@@ -76,27 +79,26 @@ static const char *add_kernels(folder *f)
 static void add_model(folder *f)
 {
     const tj_program *p = f->program;
-    int threads = tj_equals(f->cpu->shared_work, 0) ? 1 : tj_cpu_threads(p->graph->module);
+    const char *pool = f->threads > 1 ? "&trijet_pool_1" : "NULL";
     tj_text prototypes = {.arena = f->arena};
     for (int i = 0; i < f->cpu->functions.count; i++)
         tj_print(&prototypes, "%s", tj_function_prototype(p, i));
-    const tj_model_text text =
-        tj_model_text_of(p, threads > 1 ? "&trijet_pool_1" : "NULL", "\"unknown error\"");
-    int slot_count;
-    const char *slots = tj_assign_slots(p, &slot_count);
+    const tj_model_text text = tj_model_text_of(p, pool, "\"unknown error\"");
     const tj_hole holes[] = {
         {"name", p->name},
         {"late_count", .number = p->late_symbols.count},
-        {"slot_count", .number = slot_count},
-        {"slots", slots},
-        {"threads", .number = threads},
+        {"slot_count", .number = f->slot_count},
+        {"slots", f->slots},
+        {"head_bytes", .number = tj_cpu_head_bytes(f->cpu, f->slot_count)},
+        {"pool", pool},
+        {"threads", .number = f->threads},
         {"size_count", .number = p->symbols.count},
         {"launch_count", .number = f->cpu->launches.count},
         {"buffer_count", .number = p->memory.buffers.count},
         {"prototypes", tj_string(&prototypes)},
         {"messages", text.messages},
         {"cpu", f->isa->name},
-        {"cpu_check", f->isa->check},
+        {"cpu_features", f->isa->features},
         {"sizes", tj_declare_sizes(p, "sizes")},
         {"plan", text.plan},
         {"step_calls", text.step_calls},
@@ -108,7 +110,10 @@ static void add_model(folder *f)
     tj_add_text_file(f->arena, f->product, tj_format(f->arena, "%s-steps.c", p->name),
                      tj_render(f->arena, "cpu/templates/model.c.in", holes, TJ_COUNT(holes)),
                      base_flags);
-    if (threads > 1)
+    if (f->has_array)
+        tj_add_text_file(f->arena, f->product, tj_format(f->arena, "%s-weights.c", p->name),
+                         tj_cpu_weights_array(p), NULL);
+    if (f->threads > 1)
         tj_add_text_file(f->arena, f->product, "rt-pool.c", tj_embedded("cpu/rt-pool.c"),
                          base_flags);
 }
@@ -120,10 +125,13 @@ static void add_makefile(folder *f, const char *kernel_objects)
         {"name", p->name},
         {"flags", tj_words(f->arena, base_flags)},
         {"kernel_flags", tj_words(f->arena, f->isa->flags)},
-        {"link_flags", tj_words(f->arena, link_flags)},
+        {"libraries", tj_words(f->arena, f->product->link_flags)},
+        {"weights", f->has_array ? tj_format(f->arena, "%s-weights.o", p->name) : ""},
+        {"example_library", tj_format(f->arena, "lib%s.%s", p->name, f->has_array ? "a" : "so")},
+        {"example_flags", f->has_array ? "-lm" : "-Wl,-rpath,'$$ORIGIN'"},
         {"kernels", kernel_objects},
-        {"objects", tj_format(f->arena, "%s-steps.o%s", p->name,
-                              tj_equals(f->cpu->shared_work, 0) ? "" : " rt-pool.o")},
+        {"objects",
+         tj_format(f->arena, "%s-steps.o%s", p->name, f->threads > 1 ? " rt-pool.o" : "")},
     };
     tj_add_text_file(f->arena, f->product, "Makefile",
                      tj_render(f->arena, "cpu/templates/Makefile.in", holes, TJ_COUNT(holes)),
@@ -141,16 +149,26 @@ void tj_cpu_write_files(const tj_cpu_program *program, const tj_cpu_extras *extr
                         tj_product_files *product)
 {
     const tj_program *p = &program->program;
-    folder f = {program, p, p->arena, product, tj_cpu_needed_isa(p->graph), extras};
+    folder f = {program,
+                p,
+                p->arena,
+                product,
+                tj_cpu_needed_isa(p->graph),
+                extras,
+                tj_cpu_program_threads(program)};
+    f.slots = tj_assign_slots(p, &f.slot_count);
+    f.has_array = !extras->has_whole_files && tj_cpu_has_weights_array(p);
     *product = (tj_product_files){.library = tj_format(p->arena, "lib%s.so", p->name),
-                                  .link_flags = link_flags,
+                                  .link_flags = f.threads > 1 ? link_flags : link_flags + 1,
                                   .compiler_advice = tj_cpu_compiler_advice(f.isa),
                                   .manifest = tj_cpu_manifest(program)};
     TJ_PUSH(p->arena, product->files, p->weights);
     add_makefile(&f, add_kernels(&f));
     add_model(&f);
-    tj_add_header(p, product, extras->declarations);
-    tj_add_example(p, product, tj_typical_sizes(p->graph));
+    const char *in_place =
+        tj_cpu_in_place_declarations(p, tj_cpu_head_bytes(program, f.slot_count), f.has_array);
+    tj_add_header(p, product, tj_format(p->arena, "%s%s", in_place, extras->declarations));
+    tj_add_example(p, product, tj_typical_sizes(p->graph), f.has_array && !f.slot_count);
     add_headers(&f, headers);
     add_headers(&f, extras->headers);
 }

@@ -264,7 +264,7 @@ tj_status tj_cuda_write(tj_graph *graph, tj_product_files *product)
     tj_add_header(
         p, product,
         tj_render(p->arena, "cuda/templates/device.h.in", &(tj_hole){"name", p->name}, 1));
-    tj_add_example(p, product, tj_typical_sizes(graph));
+    tj_add_example(p, product, tj_typical_sizes(graph), false);
     product->manifest = manifest_of(&f);
     return TJ_OK;
 }
