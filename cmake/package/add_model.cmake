@@ -87,6 +87,7 @@ function(trijet_add_model target model)
 set(command [==[$<TARGET_FILE:trijet::command>;compile;${model};${options}]==])
 set(model [==[${model}]==])
 set(compiler [==[${compiler}]==])
+set(system [==[${CMAKE_SYSTEM_NAME}]==])
 set(make [==[${TRIJET_MAKE};AR=${CMAKE_AR};lib${name}.a]==])
 set(folder [==[${relative}]==])
 set(archive [==[${relative}/lib${name}.a]==])
@@ -107,7 +108,7 @@ include([==[${script}]==])
   target_include_directories(${library} INTERFACE "${folder}")
   target_compile_definitions(${library} INTERFACE "${macro}=\"${weights}\"")
   target_link_libraries(${library} INTERFACE "${archive}" m $<$<PLATFORM_ID:Linux>:pthread>
-                                             ${CMAKE_DL_LIBS})
+                                             $<$<PLATFORM_ID:Linux>:${CMAKE_DL_LIBS}>)
   # The linker would silently take one of two models that share a name. This makes CMake refuse.
   set_target_properties(${library} PROPERTIES COMPATIBLE_INTERFACE_STRING TRIJET_NAME_${name}
                                               INTERFACE_TRIJET_NAME_${name} ${library})

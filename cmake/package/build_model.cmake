@@ -2,7 +2,11 @@
 cmake_policy(VERSION 3.20)
 
 file(REMOVE_RECURSE ${folder})
-if(compiler)
+# A compiler for no operating system cannot make the shared library, which this machine's then does.
+if(system STREQUAL Generic)
+  unset(ENV{CC})
+  list(APPEND make "CC=${compiler}")
+elseif(compiler)
   set(ENV{CC} "${compiler}")
 endif()
 execute_process(COMMAND ${command} --output=${folder} COMMAND_ERROR_IS_FATAL ANY)

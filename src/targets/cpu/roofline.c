@@ -47,7 +47,8 @@ static tj_status build_probes(tj_arena *arena, const tj_isa *isa, void **first)
         tj_add_text_file(arena, &product, name, tj_embedded(tj_path(arena, "cpu", name)), NULL);
     }
     const tj_hole holes[] = {{"chains", .number = CHAINS},
-                             {"bytes", isa->has_byte_dots ? "RT_BYTES_VNNI" : "RT_BYTES"},
+                             {"lanes", .number = isa->lanes},
+                             {"bytes", isa->has_byte_dots ? "RT_BYTE_DOTS" : "RT_BYTES"},
                              {"halves", isa->has_bf16 ? "RT_BF16" : "-1"}};
     tj_add_text_file(arena, &product, "roofline.c",
                      tj_render(arena, "report/roofline.c.in", holes, TJ_COUNT(holes)), flags);
