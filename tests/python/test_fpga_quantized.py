@@ -62,6 +62,14 @@ def test_a_name_beats_a_quantizer_and_that_beats_a_blanket(tmp_path):
     assert types(named) == ("fixed<7,2,TRN,WRAP,0>", "fixed<9,5,TRN,WRAP,0>")
 
 
+def test_an_input_is_rounded_once_where_a_name_repeats_its_quantizer(tmp_path):
+    config = {"LayerName": {"q": {"Precision": {"result": "fixed<8,3,RND_CONV,SAT>"}}}}
+    lines = '%y = to_fixed %x {type = fixed<8,3,half_even,saturate>} @"q"'
+    built, _ = both_ways(tmp_path, lines, config=config)
+    just_above_a_tie = np.full((1, 4), 1 / 64 + 1e-6, np.float32)
+    assert (built(just_above_a_tie) == 1 / 32).all()
+
+
 def test_scales_move_behind_the_product(tmp_path):
     lines = """
     %q = to_fixed %x {type = fixed<4,4,half_even,saturate>} @"q"

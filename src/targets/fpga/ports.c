@@ -29,7 +29,10 @@ static tj_hw_type given_type(const tj_config *config, const tj_value *input, boo
         user && user->op == &tj_op_to_fixed && !tj_is_stated(named) && !config->as_hls4ml;
     if (*is_quantizer) {
         tj_layer next = tj_layer_of(user);
-        *is_quantizer = !tj_is_stated(tj_config_type(config, &next, "result", TJ_BY_NAME));
+        /* A generated configuration repeats the quantizer's own type. */
+        tj_hw_type stated = tj_config_type(config, &next, "result", TJ_BY_NAME);
+        *is_quantizer =
+            !tj_is_stated(stated) || tj_elem_equal(stated.elem, tj_attr_of(user, "type")->elem);
     }
     if (*is_quantizer)
         return (tj_hw_type){TJ_PLAIN, tj_attr_of(user, "type")->elem};
