@@ -29,6 +29,8 @@ DIGITS = str(HERE.parent / "examples" / "digits" / "digits.onnx")
 SEVERAL = """<ir_version: 8, opset_import: ["": 17]>
 several (float[n, 4] a, float[n, 4] b, float[n, 4] c) => (float[n, 4] y, float[n, 4] z)
 { y = Add(a, b) z = Mul(y, c) }"""
+RELU = """<ir_version: 8, opset_import: ["": 17]>
+relu (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }"""
 IMPORT = """import time, numpy
 start = time.process_time()
 import trijet
@@ -79,7 +81,7 @@ def main() -> None:
         "Fixed shape": (DIGITS, {"shapes": {"pixels": (1, 64)}, "threads": 1}),
         "Open batch": (DIGITS, {"threads": 1}),
         "3 inputs, 2 outputs, open": (onnx.parser.parse_model(SEVERAL), {"threads": 1}),
-        "Emulator": (DIGITS, {"target": "hls"}),
+        "Emulator": (onnx.parser.parse_model(RELU), {"target": "hls"}),
     }
     print("| Model | C, µs | From Python | µs more |\n| --- | ---: | --- | ---: |")
     with tempfile.TemporaryDirectory() as folder:

@@ -250,7 +250,15 @@ class ModelGraph(Graph):
         self.write()
 
     def predict(self, x: Any) -> Any:
-        return as_prediction(self.emulator.run(as_feeds(self.emulator, x)), x)
+        model = self._model or self._build()
+        port = model.inputs[0]
+        is_ready = getattr(x, "dtype", None) is port.dtype and x.shape[1:] == port.shape[1:]
+        if not (is_ready and port.dtype.char == "f" and len(model.inputs) == 1):
+            return as_prediction(model.run(as_feeds(model, x)), x)
+        y = model(x)
+        if type(y) is list or y.ndim != 2 or y.dtype is not port.dtype:
+            return as_prediction(y if type(y) is list else [y], x)
+        return y[0] if len(y) == 1 else y
 
     def simulate(self, x: Any) -> Any:
         """As `predict`, through the written C++."""
