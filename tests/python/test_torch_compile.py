@@ -128,7 +128,7 @@ def test_an_edit_reaches_every_graph_of_a_module():
 
 
 def test_training_mode_draws_from_torch_and_updates_buffers(builds):
-    module = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Dropout(0.25))
+    module = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Dropout(0.25), nn.Dropout1d(0.25))
     twin = copy.deepcopy(module)
     fast = compiled(module)
     for seed in range(3):

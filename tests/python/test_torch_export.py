@@ -61,6 +61,9 @@ class Mistranslated(nn.Module):
             torch.logaddexp(x * 200, x.flip(0) * 200),
             x.scatter_reduce(1, index, x, "mean"),
             x.scatter_reduce(1, index, x, "mean", include_self=False),
+            functional.embedding_bag(index[0], x[0]),
+            functional.embedding_bag(index[0, 0], x[0], torch.tensor([0, 1, 1]), mode="max"),
+            functional.embedding_bag(index[1], x[0], mode="sum", padding_idx=1),
             (x.double() * 0.1 - x.double() / 10) * 1e9,
         )
 

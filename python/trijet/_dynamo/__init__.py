@@ -44,6 +44,10 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """The entry point. `name` is Dynamo's, for its logs."""
+    if not hasattr(torch.Tensor, "const_data_ptr"):
+        raise Error(
+            f"PyTorch {torch.__version__} is too old for this backend: pip install -U torch"
+        )
     require("onnxscript", "torch.compile with trijet")
     from trijet._dynamo import _gradients, _onnx, _split
 
@@ -51,8 +55,8 @@ def backend(
 
     def compile_aten(aten_graph: Any, _: Sequence[Any]) -> Callable[..., Any]:
         facts = torch._guards.TracingContext.get().fw_metadata
-        weights = {i for i in facts.static_input_indices if not facts.input_info[i].mutates_data}
-        return _split.compiled(aten_graph, weights, settings)
+        written = {i for i, each in enumerate(facts.input_info) if each.mutates_data}
+        return _split.compiled(aten_graph, set(facts.static_input_indices) - written, settings)
 
     compile_graph = aot_autograd(fw_compiler=compile_aten, decompositions=_onnx.decompositions())
     return _gradients.without_gradients(graph, example_inputs, compile_graph)

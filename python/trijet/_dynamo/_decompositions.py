@@ -24,6 +24,10 @@ def _like(draw: Callable[..., Any]) -> Callable[..., Any]:
     return draw_like
 
 
+def _new_empty(x: Any, shape: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    return torch.empty(shape, dtype=dtype or x.dtype, device=device or x.device)
+
+
 def _attention(
     query: Any,
     key: Any,
@@ -89,6 +93,7 @@ DECOMPOSITIONS = {
     aten.div.Tensor: _with_number(aten.div.Tensor),
     # These make a draw depend on sizes alone, so that it can come before the compiled part.
     aten.native_dropout.default: _dropout,
+    aten.new_empty.default: _new_empty,
     aten.rand_like.default: _like(torch.rand),
     aten.randn_like.default: _like(torch.randn),
     # What torch.nn's transformer layers call in inference.

@@ -4,12 +4,13 @@ import copy
 import os
 import tempfile
 import threading
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trijet._compile import compile, warn
+from trijet._compile import compile
 from trijet._dynamo import _watch
 from trijet._dynamo._watch import address, is_untouched
 from trijet._model import Model
@@ -92,4 +93,5 @@ class Variants:
         changed = [place for place, new, old in rows if new != old and not self._loose] or places
         self._by_addresses, self._builds = {}, 0
         self._loose |= frozenset(changed)
-        warn(f"{len(changed)} weights keep changing, so they are now inputs, which is slower")
+        message = f"{len(changed)} weights keep changing, so they are now inputs, which is slower"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -8,6 +8,7 @@ is never marked, and so is hashed in each call.
 
 import bisect
 import ctypes
+import functools
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ epoch = 0
 @dataclass
 class _Record:
     digest: int | None = None
-    is_shared: bool = False
+    is_foreign: bool = False  # not from PyTorch's allocator
     former_memory: Any = None  # an old NumPy view may still point into it
 
 
@@ -42,12 +43,8 @@ def contents(tensor: Any) -> Any:
     return buffer
 
 
-def _mark(tensor: Any) -> bool:
-    try:
-        torch._lazy_clone(tensor.detach())
-    except RuntimeError:  # the memory is not from PyTorch's allocator
-        return False
-    return True
+def _as_bytes(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _private_files() -> list[int]:
@@ -58,32 +55,33 @@ def _private_files() -> list[int]:
     return [int(end, 16) for span in spans for end in span.split(b"-")]
 
 
-def _watch(tensor: Any, record: _Record, files: list[int]) -> bool:
+def _mark(tensor: Any, record: _Record) -> None:
+    global epoch
     storage = tensor.untyped_storage()
-    if storage.device.type == "cpu" and storage.is_shared():
-        return False
-    if not storage.resizable():  # as is each one that NumPy has seen
-        files[:] = files or _private_files()
-        is_file = bisect.bisect(files, address(tensor)) % 2 == 1
-        has_views = torch._C._storage_Use_Count(storage._cdata) > 2  # `tensor` and `storage`
-        if not is_file and (has_views or not _mark(tensor)):
-            return False
-        storage._swap_data_ptr_(former := storage.clone())
-        record.former_memory = former if is_file else record.former_memory
-    return _mark(tensor)
+    if record.is_foreign or (tensor.is_cpu and storage.is_shared()):
+        return
+    has_views = torch._C._storage_Use_Count(storage._cdata) > 2  # `tensor` and `storage`
+    if has_views and not storage.resizable():  # as is each one that NumPy has seen
+        return
+    epoch += 1  # first, so that no thread sees the new mark in the old epoch
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:
+        record.is_foreign = True
 
 
 def digests(weights: list[Any]) -> list[Digest]:
     """Equal digests mean equal values, for tensors of equal shapes and strides."""
-    global epoch
-    found, files = [], list[int]()
+    found, files = [], functools.cache(_private_files)
     for tensor in weights:
         storage = tensor.untyped_storage()
         record = _records.setdefault(storage, _Record())
+        may_be_mapped = record.digest is None and not storage.resizable()
+        if may_be_mapped and bisect.bisect(files(), address(tensor)) % 2:
+            record.former_memory = storage.clone()
+            storage._swap_data_ptr_(record.former_memory)
         if record.digest is None or not is_untouched(tensor):
-            epoch += not record.is_shared
-            whole = torch.empty(0, dtype=torch.uint8, device=storage.device)
-            record.is_shared = record.is_shared or not _watch(tensor, record, files)
-            record.digest = _core.digest(contents(whole.set_(storage)))
+            _mark(tensor, record)
+            record.digest = _core.digest(contents(_as_bytes(storage)))
         found.append((record.digest, tensor.storage_offset()))
     return found

@@ -64,6 +64,41 @@ def _stable_sort(x: Any, *, stable: bool, dim: int = -1, descending: bool = Fals
     return aten.sort.default(x, dim, descending)  # ONNX's sort is always stable
 
 
+def _embedding_bag(
+    table: Any,
+    indices: Any,
+    offsets: Any,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    factors: Any = None,
+    has_last_offset: bool = False,
+    padding: int | None = None,
+) -> tuple[Any, ...]:
+    """Padding goes into one more bag, which is dropped. Only the first result is for inference."""
+    offsets, count = offsets.long(), offsets.shape[0] - has_last_offset
+    starts = offsets.new_zeros(indices.shape[0] + 1).scatter_add(
+        0, offsets, torch.ones_like(offsets)
+    )
+    bags = starts.cumsum(0)[:-1] - 1
+    if padding is not None and padding >= 0:
+        bags = bags.masked_fill(indices == padding, count)
+    rows = aten.embedding.default(table, indices)
+    rows = rows if factors is None else rows * factors[:, None]
+    zeros, places = rows.new_zeros(count + 1, rows.shape[1]), bags[:, None].expand_as(rows)
+    arguments = zeros, 0, places, rows, ("sum", "mean", "amax")[mode]
+    reduce = (
+        functools.partial(_scatter, aten.scatter_reduce.two) if mode == 1 else torch.scatter_reduce
+    )
+    return reduce(*arguments, include_self=False)[:count], bags, bags, bags
+
+
+_BAGS = (
+    aten._embedding_bag.default,
+    aten._embedding_bag_forward_only.default,
+    aten.embedding_bag.default,
+    aten.embedding_bag.padding_idx,
+)
 _SCATTERS = aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two
 _TORCHS_OWN = [
     aten._native_batch_norm_legit,
@@ -76,6 +111,7 @@ _TORCHS_OWN = [
 DECOMPOSITIONS = {
     **torch._decomp.get_decompositions(_TORCHS_OWN),
     **{scatter: functools.partial(_scatter, scatter) for scatter in _SCATTERS},
+    **dict.fromkeys(_BAGS, _embedding_bag),
     aten.avg_pool2d.default: functools.partial(_average_pool, aten.avg_pool2d.default, 2),
     aten.avg_pool3d.default: functools.partial(_average_pool, aten.avg_pool3d.default, 3),
     aten.expm1.default: _expm1,
