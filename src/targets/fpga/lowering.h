@@ -59,22 +59,6 @@ struct tj_lowering {
     TJ_VEC(tj_signal) also; /* its results after the first */
 };
 
-/* lower.c: builds the graph with `l->b`, whose inputs must be like the float graph's. */
-void tj_lower_graph(tj_lowering *l, const tj_graph *graph, tj_value **results);
-void tj_lower_region(tj_lowering *l, const tj_graph *region, const tj_signal *in,
-                     tj_signal *results);
-/* Null for an operator that must be expanded first. */
-tj_rule tj_rule_for(const tj_config *config, const tj_node *node);
-
-/* ports.c */
-typedef struct {
-    double low, high;
-    bool is_whole;
-} tj_domain;
-/* The values that an input is meant for, without samples. */
-tj_domain tj_input_domain(const tj_config *config, const tj_value *input, const tj_hints *hints);
-tj_signal tj_lower_input(tj_lowering *l, const tj_value *input, tj_value *port, int number);
-
 /* signals.c: exact arithmetic. */
 static inline int tj_fraction_of(const tj_signal *x)
 {
@@ -137,7 +121,5 @@ tj_signal tj_weights(tj_lowering *l, tj_numbers_in *numbers, const char *role,
 tj_hw_type tj_quantizer_of(tj_arena *arena, const tj_node *node, int operand);
 /* An operand of the current node, rounded by tj_weights if it is a constant. */
 tj_signal tj_signal_of(tj_lowering *l, tj_signal **in, int operand, const char *role);
-
-tj_signal tj_lower_scan(tj_lowering *l, const tj_node *node, tj_signal **in);
 
 #endif

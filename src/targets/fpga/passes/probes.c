@@ -1,11 +1,11 @@
-#include "targets/fpga/probes.h"
+#include "targets/fpga/passes/probes.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "targets/fpga/lowering.h"
+#include "targets/fpga/passes/lower.h"
 
 enum { SCALES = 4, PADDED_EVERY = 4 };
 enum {

@@ -1,8 +1,9 @@
 #include "targets/fpga/fpga.h"
 #include "targets/fpga/hls4ml/arithmetic.h"
-#include "targets/fpga/passes.h"
+#include "targets/fpga/passes/lower.h"
+#include "targets/fpga/passes/passes.h"
+#include "targets/fpga/passes/search.h"
 #include "targets/fpga/sample_graph.h"
-#include "targets/fpga/search.h"
 #include "trijet/quantizers.h"
 
 static tj_status check_config(tj_builder *b, tj_graph *graph)

@@ -1,6 +1,6 @@
 /* The data that precision is judged on: the user's samples, or seeded probes of several scales. */
-#ifndef TJ_TARGETS_FPGA_PROBES_H
-#define TJ_TARGETS_FPGA_PROBES_H
+#ifndef TJ_TARGETS_FPGA_PASSES_PROBES_H
+#define TJ_TARGETS_FPGA_PASSES_PROBES_H
 
 #include "targets/fpga/config.h"
 #include "targets/fpga/input_hints.h"

@@ -1,5 +1,5 @@
-#ifndef TJ_TARGETS_FPGA_SEARCH_H
-#define TJ_TARGETS_FPGA_SEARCH_H
+#ifndef TJ_TARGETS_FPGA_PASSES_SEARCH_H
+#define TJ_TARGETS_FPGA_PASSES_SEARCH_H
 
 #include "targets/fpga/lowering.h"
 

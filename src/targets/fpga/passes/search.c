@@ -2,13 +2,14 @@
  * each value gets; then all knobs are turned down together, and then in ever smaller groups, the
  * costliest first, while a budget of work lasts. Nothing depends on a clock, so the result is
  * repeatable. */
-#include "targets/fpga/search.h"
+#include "targets/fpga/passes/search.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "targets/fpga/evaluate.h"
-#include "targets/fpga/probes.h"
+#include "targets/fpga/passes/lower.h"
+#include "targets/fpga/passes/probes.h"
 #include "targets/fpga/sample_graph.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "codegen/access.h"
-#include "targets/fpga/passes.h"
+#include "targets/fpga/passes/passes.h"
 #include "targets/fpga/rules/rules.h"
 #include "trijet/quantizers.h"
 

@@ -2,6 +2,7 @@
  * range is found first, by lowering the step on trial. */
 #include <math.h>
 
+#include "targets/fpga/passes/lower.h"
 #include "targets/fpga/rules/rules.h"
 #include "targets/fpga/sample_graph.h"
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "targets/fpga/hls4ml/arithmetic.h"
+#include "targets/fpga/passes/lower.h"
 #include "targets/fpga/sample_graph.h"
 #include "trijet/quantizers.h"
 

@@ -1,6 +1,6 @@
 /* The passes that bring an imported graph to the layers that have rules. */
-#ifndef TJ_TARGETS_FPGA_PASSES_H
-#define TJ_TARGETS_FPGA_PASSES_H
+#ifndef TJ_TARGETS_FPGA_PASSES_PASSES_H
+#define TJ_TARGETS_FPGA_PASSES_PASSES_H
 
 #include "targets/fpga/config.h"
 

@@ -4,7 +4,8 @@
 
 #include "codegen/access.h"
 #include "targets/fpga/hls4ml/arithmetic.h"
-#include "targets/fpga/passes.h"
+#include "targets/fpga/passes/lower.h"
+#include "targets/fpga/passes/passes.h"
 #include "trijet/quantizers.h"
 
 static bool is_about_an_operand(const tj_attr *note)

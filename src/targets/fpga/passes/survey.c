@@ -5,8 +5,8 @@
 
 #include "targets/fpga/evaluate.h"
 #include "targets/fpga/fpga.h"
-#include "targets/fpga/probes.h"
-#include "targets/fpga/search.h"
+#include "targets/fpga/passes/probes.h"
+#include "targets/fpga/passes/search.h"
 
 enum { FEWEST_SAMPLES = 16, MOST_SAMPLES = 256, BLOCK_NUMBERS = 1 << 22 };
 /* In multiplications: what a survey aims for, and the most that one sample may take. */

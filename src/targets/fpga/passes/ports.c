@@ -1,6 +1,7 @@
 /* The types of the inputs. */
 #include <math.h>
 
+#include "targets/fpga/passes/lower.h"
 #include "targets/fpga/rules/rules.h"
 #include "trijet/quantizers.h"
 
