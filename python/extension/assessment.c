@@ -4,7 +4,7 @@
 #include "codegen/manifest.h"
 #include "requests.h"
 #include "targets/fpga/evaluate.h"
-#include "targets/fpga/probes.h"
+#include "targets/fpga/passes/probes.h"
 
 /* [the file of the weights or null, the files of external data] */
 tj_status py_list_companions(py_request *r)
