@@ -6,7 +6,17 @@ from pathlib import Path
 import pytest
 
 FAULTS_IN = runpy.run_path(Path(__file__).parents[2] / ".ci" / "check_includes.py")["faults_in"]
-FOLDERS = ["src/base", "src/ir", "src/driver", "src/targets/cpu", "src/targets/cuda", "src/targets/cuda/tiles", "src/targets/fpga", "src/targets/fpga/hls", "src/targets/fpga/verilog"]
+FOLDERS = [
+    "src/base",
+    "src/ir",
+    "src/driver",
+    "src/targets/cpu",
+    "src/targets/cuda",
+    "src/targets/cuda/tiles",
+    "src/targets/fpga",
+    "src/targets/fpga/hls",
+    "src/targets/fpga/verilog",
+]
 
 
 def faults_with(root, file, text):
