@@ -9,6 +9,8 @@
 
 #if RT_HAS_SYSTEM
 #include <stdio.h>
+#elif RT_THREADS > 1
+#error "threads need an operating system: compile the model with --threads 1"
 #endif
 
 enum {
