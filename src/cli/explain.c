@@ -120,6 +120,20 @@ static tj_status write_page(cli_call *call, const tj_folder *folder, double seco
                            1);
 }
 
+/* With those of the options that the target recorded. */
+static void print_heading(tj_arena *arena, const json_t *manifest)
+{
+    cli_print("%s: target %s", tj_json_text(manifest, "name"), tj_json_text(manifest, "target"));
+    for (const char *const *key = TJ_NAMES("cpu", "threads", "gpu", "precision"); *key; key++) {
+        const json_t *value = json_object_get(manifest, *key);
+        if (value)
+            cli_print(", %s %s", *key,
+                      json_is_string(value) ? json_string_value(value)
+                                            : tj_json_dump(arena, value, JSON_ENCODE_ANY));
+    }
+    cli_print("\n\n");
+}
+
 tj_status cli_explain(cli_call *call)
 {
     tj_arena *arena = call->arena;
@@ -141,14 +155,7 @@ tj_status cli_explain(cli_call *call)
     if (wants_page)
         return TJ_OK;
     TJ_TRY(tj_signature_read(arena, manifest, &signature));
-    if (tj_json_text(manifest, "gpu"))
-        cli_print("%s: target %s, gpu %s, precision %s\n\n", tj_json_text(manifest, "name"),
-                  tj_json_text(manifest, "target"), tj_json_text(manifest, "gpu"),
-                  tj_json_text(manifest, "precision"));
-    else
-        cli_print("%s: target %s, cpu %s, threads %lld\n\n", tj_json_text(manifest, "name"),
-                  tj_json_text(manifest, "target"), tj_json_text(manifest, "cpu"),
-                  json_integer_value(json_object_get(manifest, "threads")));
+    print_heading(arena, manifest);
     cli_table ports = cli_table_new(arena, TJ_NAMES("", "name", "type"));
     add_ports(&ports, "input", signature.inputs, signature.input_count);
     add_ports(&ports, "output", signature.outputs, signature.output_count);
