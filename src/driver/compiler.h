@@ -35,6 +35,8 @@ json_t *tj_describe_registry(tj_arena *arena, const tj_registry *registry);
 tj_status tj_set_default_options(trijet_compiler *c, tj_arena *scratch);
 tj_status tj_set_option(trijet_compiler *c, tj_arena *scratch, const char *name, const char *value);
 bool tj_is_option(const char *name);
+/* The setting that an option gave, or null. */
+const tj_attr *tj_option_of(const trijet_compiler *c, const char *name);
 /* What holds between options, once all are set. */
 tj_status tj_check_options(const trijet_compiler *compiler, tj_arena *scratch);
 void tj_warn(const trijet_compiler *compiler, const char *message);

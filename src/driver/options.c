@@ -18,6 +18,11 @@ bool tj_parse_integer(const char *text, int64_t low, int64_t high, int64_t *numb
     return end != text && !*end && !errno && *number >= low && *number <= high;
 }
 
+const tj_attr *tj_option_of(const trijet_compiler *c, const char *name)
+{
+    return tj_find_attr(c->settings.at, c->settings.count, name);
+}
+
 static tj_status put(trijet_compiler *c, tj_attr setting)
 {
     if (setting.kind == TJ_ATTR_TEXT)
@@ -56,8 +61,7 @@ static tj_status set_name(trijet_compiler *c, const char *value)
 
 tj_status tj_check_options(const trijet_compiler *compiler, tj_arena *scratch)
 {
-    const tj_attr *precision =
-        tj_find_attr(compiler->settings.at, compiler->settings.count, "precision");
+    const tj_attr *precision = tj_option_of(compiler, "precision");
     if (precision && precision->elem.kind != TJ_F32
         && !(precision->elem.kind == TJ_F16 ? compiler->target->has_fp16
                                             : compiler->target->has_bf16))
@@ -137,7 +141,7 @@ static tj_status set_samples(trijet_compiler *c, const char *path)
 static tj_status adopt_config(trijet_compiler *c, const json_t *config)
 {
     const json_t *tolerance = json_object_get(config, "Tolerance");
-    if (tolerance && !tj_find_attr(c->settings.at, c->settings.count, "tolerance"))
+    if (tolerance && !tj_option_of(c, "tolerance"))
         TJ_TRY(set_tolerance(c, tj_json_dump(&c->arena, tolerance, 0)));
     if (json_object_get(config, "Samples") && !tj_json_text(config, "Samples"))
         return tj_fail(&c->arena, "Samples must be the name of a file");
