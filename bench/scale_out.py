@@ -2,7 +2,7 @@
 
     python scale_out.py
 
-Prints a Markdown table of the best of three runs. Both clusters are up throughout and take turns,
+Prints a Markdown table of the best of two runs. Both clusters are up throughout and take turns,
 after a run that loads the model. Each worker makes its own events, as if it read them from storage.
 """
 
@@ -20,7 +20,7 @@ from distributed import Client, LocalCluster
 import trijet
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ROWS, ROUNDS, BAR = 1 << 19, 3, 1.7
+ROWS, ROUNDS, BAR = 1 << 21, 2, 1.7
 Work = Callable[[Client, float], Any]  # on a share of the whole job
 
 
@@ -40,7 +40,7 @@ def mapping(model: trijet.Model, samples: Any, chunks: int) -> Work:
 
 def sweeping(source: Path, samples: Any) -> Work:
     def work(client: Client, share: float) -> Any:
-        tolerances = np.geomspace(0.002, 0.2, int(24 * share))
+        tolerances = np.geomspace(0.002, 0.2, int(18 * share))
         result = trijet.sweep(source, samples, tolerances=tolerances, executor=client)
         return [(point.error, point.cost) for point in result.points]
 
@@ -66,9 +66,9 @@ def main() -> None:
     pixels = np.random.default_rng(0).integers(0, 17, (1000, 64)).astype(np.float32)
     emulator = trijet.compile(EXAMPLES / "tagger/tagger.h5", target="hls")
     jobs = {
-        f"Emulating the tagger on {96 * ROWS:,} events": mapping(emulator, jets, 96),
-        f"The digits model on {24 * ROWS:,} images": mapping(trijet.compile(digits), pixels, 96),
-        "Sweeping 24 tolerances of the digits model": sweeping(digits, pixels),
+        f"Emulating the tagger on {32 * ROWS:,} events": mapping(emulator, jets, 32),
+        f"The digits model on {8 * ROWS:,} images": mapping(trijet.compile(digits), pixels, 32),
+        "Sweeping 18 tolerances of the digits model": sweeping(digits, pixels),
     }
     with ExitStack() as stack:
         clients = []

@@ -59,7 +59,7 @@ class Point:
 def _label(point: Point, keys: list[str]) -> str:
     words = {"config": "config {}", "tolerance": "tolerance {:g}", "reuse_factor": "reuse {}"}
     shown = [key for key in keys if key in point.settings]
-    return ", ".join(words.get(key, "{}").format(point.settings[key]) for key in shown)
+    return ", ".join(words.get(key, "{}").format(point.settings[key]) for key in shown) or "default"
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,6 +143,9 @@ def _scale(axes: Any, points: list[Point]) -> None:
     if positive and min(errors) >= 0 and max(positive) > 10 * min(positive):
         if min(errors) > 0:
             axes.set_yscale("log")
+            axes.yaxis.get_major_locator().set_params(subs=(1, 3))
         else:
             axes.set_yscale("symlog", linthresh=min(positive))
-    axes.margins(x=0.15, y=0.08)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.margins(x=0.2, y=0.08)
