@@ -217,10 +217,10 @@ static tj_status parse_options(cli_call *call, int count, char **words)
     if (command->operand && optind == count)
         return tj_fail(call->arena, "%s needs a %s", command->name, command->operand);
     call->operand = command->operand ? words[optind++] : NULL;
-    if (optind < count)
-        return tj_fail(call->arena, "unexpected argument \"%s\"", words[optind]);
     if (command->needed && !cli_option(call, command->needed))
         return tj_fail(call->arena, "%s needs --%s", command->name, command->needed);
+    if (optind < count)
+        return tj_fail(call->arena, "unexpected argument \"%s\"", words[optind]);
     return TJ_OK;
 }
 

@@ -144,23 +144,29 @@ static void print_section(tj_arena *arena, const char *title, json_t *section)
     cli_print_table(&table);
 }
 
-tj_status cli_report(cli_call *call)
+static void print_report(cli_call *call, json_t *report)
 {
-    const char *folder = cli_option(call, "project"), *title;
-    json_t *report, *section;
-    TJ_TRY(tj_project_report(call->arena, folder, &report));
-    if (!json_object_size(report))
-        return tj_fail(call->arena, "%s has no reports: run trijet build -p %s", folder, folder);
-    if (cli_option(call, "json")) {
-        cli_print_json(report);
-        return TJ_OK;
-    }
+    const char *title;
+    json_t *section;
     json_object_foreach(report, title, section) {
         if (json_is_array(section) && !cli_option(call, "full"))
             cli_print("%s: %zu samples\n", title, json_array_size(section));
         else
             print_section(call->arena, title, section);
     }
+}
+
+tj_status cli_report(cli_call *call)
+{
+    const char *folder = cli_option(call, "project");
+    json_t *report;
+    TJ_TRY(tj_project_report(call->arena, folder, &report));
+    if (!json_object_size(report))
+        return tj_fail(call->arena, "%s has no reports: run trijet build -p %s", folder, folder);
+    if (cli_option(call, "json"))
+        cli_print_json(report);
+    else
+        print_report(call, report);
     return TJ_OK;
 }
 
@@ -180,7 +186,14 @@ tj_status cli_build(cli_call *call)
     steps.synth = asks_for(call, "synthesis") || steps.export_ip || steps.vsynth;
     if (!steps.csim && !steps.synth && !steps.cosim && !steps.validation)
         steps.csim = steps.synth = true;
-    return tj_project_synthesize(call->arena, cli_option(call, "project"), steps);
+    const char *folder = cli_option(call, "project");
+    json_t *report;
+    TJ_TRY(tj_project_synthesize(call->arena, folder, steps));
+    if (!steps.synth || steps.cosim)
+        cli_print("the test bench ran without an error\n");
+    TJ_TRY(tj_project_report(call->arena, folder, &report));
+    print_report(call, report);
+    return TJ_OK;
 }
 
 static const char *types_text(tj_arena *arena, json_t *types)

@@ -109,6 +109,28 @@ static const char *end_of_log(tj_arena *arena, const char *path)
     return line ? line + 1 : "";
 }
 
+/* Runs a program in the folder. The shell only redirects: the words reach it as arguments. */
+static tj_status run_logged(tj_arena *arena, const char *folder, const char *name,
+                            const char *program, const char *const *words)
+{
+    if (!tj_run_command(arena, folder,
+                        TJ_NAMES("/bin/sh", "-c", "exec \"$@\" >build.log 2>&1", "sh", program,
+                                 words[0], words[1], words[2], words[3], words[4])))
+        return TJ_OK;
+    const char *log = tj_path(arena, folder, "build.log");
+    return tj_fail(arena, "%s failed; %s ends:\n%s", name, log, end_of_log(arena, log));
+}
+
+static tj_status run_test_bench(tj_arena *arena, const char *folder)
+{
+    const char *script = tj_hls_read_text(arena, tj_path(arena, folder, "build_lib.sh"));
+    if (!script || !strstr(script, "--test-bench"))
+        return tj_fail(arena, "%s/build_lib.sh cannot run the test bench: write the project again",
+                       folder);
+    return run_logged(arena, folder, "the test bench", "/bin/sh",
+                      (const char *const[5]){"./build_lib.sh", "--test-bench"});
+}
+
 tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_build_steps steps)
 {
     static const char *const tools[][6] = {
@@ -119,8 +141,15 @@ tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_build_steps steps
     tj_hls_folder project;
     TJ_TRY(tj_hls_open_folder(arena, folder, &project));
     const char *const *tool = tools[project.backend], *program = tj_find_program(arena, tool[0]);
+    bool needs_vendor = steps.synth || steps.cosim || steps.validation || steps.export_ip
+                        || steps.vsynth || steps.fifo_opt;
+    if (!program && steps.csim && !needs_vendor)
+        return run_test_bench(arena, folder);
     if (!program)
-        return tj_fail(arena, "building this project needs %s, which is not on the PATH", tool[0]);
+        return tj_fail(arena,
+                       "building this project needs %s, which is not on the PATH; simulating its "
+                       "C++ alone (-c) does not, and Backend in the configuration chooses the tool",
+                       tool[0]);
     if (steps.fifo_opt)
         return tj_fail(arena,
                        "fifo_opt is not supported: FIFOs are sized as the project is written");
@@ -130,13 +159,7 @@ tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_build_steps steps
         steps.reset, steps.csim, steps.synth, steps.cosim, steps.validation, steps.export_ip,
         steps.vsynth));
     TJ_TRY(tj_replace_file(arena, tj_path(arena, folder, "build_opt.tcl"), &options, 1));
-    /* The shell only redirects: the command reaches it as arguments, never as script. */
-    if (!tj_run_command(arena, folder,
-                        TJ_NAMES("/bin/sh", "-c", "exec \"$@\" >build.log 2>&1", "sh", program,
-                                 tool[1], tool[2], tool[3], tool[4], tool[5])))
-        return TJ_OK;
-    const char *log = tj_path(arena, folder, "build.log");
-    return tj_fail(arena, "%s failed; %s ends:\n%s", tool[0], log, end_of_log(arena, log));
+    return run_logged(arena, folder, tool[0], program, tool + 1);
 }
 
 static tj_status simulate(tj_arena *arena, void **kept, const char *folder, int64_t samples,

@@ -27,7 +27,7 @@ void tj_hls_simulate(tj_arena *arena, const tj_hls_library *library, int64_t sam
                      const double *const *inputs, double *const *outputs);
 
 /* Runs the vendor's tool, whose output goes to build.log in the folder. Fails, and names the tool,
- * if it is not on the PATH. */
+ * if it is not on the PATH, unless a C++ compiler can do all the steps. */
 tj_status tj_hls_build(tj_arena *arena, const char *folder, tj_build_steps steps);
 /* An object with hls4ml's keys for each report that is there. The arena releases it. */
 tj_status tj_hls_report(tj_arena *arena, const char *folder, json_t **report);

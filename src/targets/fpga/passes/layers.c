@@ -311,6 +311,11 @@ static tj_status expand_layers(tj_builder *outer, tj_graph *graph)
             || !((*node)->body || (*node)->op == &tj_op_call))
             continue;
         tj_builder b = tj_builder_at(*node);
+        if ((*node)->op == &tj_op_argsort)
+            return tj_fail(b.arena,
+                           "layer \"%s\": sorting, as in TopK, cannot be made in hardware; ArgMax "
+                           "and ReduceMax can, or sort the model's outputs",
+                           b.layer);
         TJ_TRY_IN(expand(&b, *node), "layer \"%s\"", b.layer);
     }
     return TJ_OK;

@@ -41,6 +41,7 @@ typedef struct {
     double trial_work, work, budget;
     double allowed; /* the error of a trial that passes */
     double error;   /* of the latest trial, as a share of the spread */
+    bool is_quantized;
 } search;
 
 double tj_work_per_sample(const tj_graph *graph)
@@ -92,6 +93,7 @@ static tj_status build(search *s, tj_graph **fixed, int *watch_count)
     tj_value **results = TJ_NEW(s->scratch, tj_value *, s->graph->output->input_count);
     tj_lower_graph(&l, s->graph, results);
     *watch_count = l.watch_count;
+    s->is_quantized = l.is_quantized;
     return keep(s,
                 b.status ? b.status : tj_output(&b, results, NULL, s->graph->output->input_count));
 }
@@ -362,8 +364,12 @@ tj_status tj_search_precision(const tj_config *config, const tj_graph *graph, tj
         tj_module_warn(
             graph->module,
             "the error on the %s reaches %.2g of the outputs' spread, above the "
-            "tolerance of %g, and more bits in the types that are not stated do not help",
-            s.sample_count ? "samples" : "probes", s.error, config->tolerance);
+            "tolerance of %g, %s",
+            s.sample_count ? "samples" : "probes", s.error, config->tolerance,
+            s.is_quantized
+                ? "because of stated types, or because rounding an input moves a quantizer "
+                  "by a step: give each input a Precision that holds your data"
+                : "and more bits in the types that are not stated do not help");
     s.budget = s.work + (s.sample_count ? SAMPLED_BUDGET : BUDGET);
     TJ_TRY(has_choices ? turn_down(&s) : TJ_OK);
     clear_scratch(&s);

@@ -220,8 +220,10 @@ tj_status tj_verilog_report(tj_arena *arena, const char *folder, json_t **report
 {
     project p;
     TJ_TRY(open_project(arena, folder, &p));
-    *report = tj_json_keep(
-        arena, json_pack("{sO*}", "Estimates", json_object_get(p.manifest, "estimates")));
+    *report = tj_json_keep(arena, json_pack("{s{sO* sO*} sO*}", "Cycles", "latency",
+                                            json_object_get(p.manifest, "latency"), "interval",
+                                            json_object_get(p.manifest, "interval"), "Estimates",
+                                            json_object_get(p.manifest, "estimates")));
     const char *path = tj_path(arena, folder, "reports/yosys.json");
     const json_t *counts = tj_json_keep(arena, json_load_file(path, 0, NULL));
     json_t *cells = json_object_get(json_object_get(counts, "design"), "num_cells_by_type");
