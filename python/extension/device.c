@@ -80,7 +80,7 @@ PyObject *py_device(PyObject *self, PyObject *unused)
     return PyLong_FromLong(trijet_device(((py_model *)self)->model));
 }
 
-PyObject *py_device_outputs(PyObject *object, PyObject *inputs)
+PyObject *py_output_shapes(PyObject *object, PyObject *inputs)
 {
     const py_model *self = (py_model *)object;
     trijet_array *arrays = py_parse_arrays(self, inputs, self->input_count);

@@ -76,7 +76,7 @@ PyObject *py_report(PyObject *self, PyObject *arguments);
 /* The inputs, then room for the outputs or those that follow in the list. The caller frees it. */
 trijet_array *py_parse_arrays(const py_model *self, PyObject *list, int count);
 PyObject *py_device(PyObject *self, PyObject *unused);
-PyObject *py_device_outputs(PyObject *object, PyObject *inputs);
+PyObject *py_output_shapes(PyObject *object, PyObject *inputs);
 PyObject *py_run_device(PyObject *object, PyObject *arguments);
 PyObject *py_allocate(PyObject *self, PyObject *description);
 PyObject *py_from_dlpack(PyObject *module, PyObject *capsule);

@@ -118,7 +118,7 @@ static PyMethodDef methods[] = {
     {"_archive", py_archive, METH_VARARGS},
     {"_run_rows", py_run_rows, METH_VARARGS},
     {"_device", py_device, METH_NOARGS},
-    {"_device_outputs", py_device_outputs, METH_O},
+    {"_output_shapes", py_output_shapes, METH_O},
     {"_run_device", py_run_device, METH_VARARGS},
     {"_allocate", py_allocate, METH_O},
     {"_load", load, METH_VARARGS | METH_CLASS},

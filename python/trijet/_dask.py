@@ -166,9 +166,7 @@ def _plan(model: Model, feeds: dict[str, Any]) -> Plan:
         empty = model.run({name: np.empty((0, *a.shape[1:]), a.dtype) for name, a in feeds.items()})
         return Plan(batched, 0, tuple((y.shape[1:], y.dtype) for y in empty))
     shapes = [(1, *a.shape[1:]) if cut else a.shape for a, cut in zip(arrays, batched, strict=True)]
-    rows = model._device_outputs(
-        [(0, a.dtype.name, s) for a, s in zip(arrays, shapes, strict=True)]
-    )
+    rows = model._output_shapes([(0, a.dtype.name, s) for a, s in zip(arrays, shapes, strict=True)])
     outputs = tuple((row[2][1:], port.dtype) for row, port in zip(rows, model.outputs, strict=True))
     if "batched" not in manifest.get("rows", {}):
         return Plan(batched, 1, outputs)

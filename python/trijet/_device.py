@@ -92,7 +92,7 @@ def run(model: Model, names: list[str], arrays: list[Any]) -> list[Any] | None:
             described.append(_core.from_dlpack(capsules[-1]))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise Error(f'input "{name}" cannot be read as an array: {error}') from error
-    wanted = model._device_outputs(described)
+    wanted = model._output_shapes(described)
     outputs = [library.empty(like) if library else DeviceArray(model, like) for like in wanted]
     described += [_core.from_dlpack(array.__dlpack__(stream=_SAME_STREAM)) for array in outputs]
     model._run_device(described, library.stream if library else _LEGACY_STREAM, library is None)
