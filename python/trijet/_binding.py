@@ -29,7 +29,8 @@ _ELEMENT_TYPES = {
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
     if not isinstance(element_type, int):
-        return np.dtype(element_type)
+        dtype: np.dtype[Any] = np.dtype(element_type)
+        return dtype
     for name, (code, _) in _ELEMENT_TYPES.items():
         if code == element_type:
             return np.dtype(name)
@@ -49,7 +50,7 @@ def _at_address(address: int, element_type: Any, shape: Sequence[int]) -> NDArra
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise Error("buffer_ptr is null")
-    memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    memory: Any = (ctypes.c_char * size).from_address(address) if size else bytearray()
     return np.frombuffer(memory, dtype).reshape(shape)
 
 

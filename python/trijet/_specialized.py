@@ -75,9 +75,9 @@ class Specialized:
         names = sorted(self._by_value | (self._defaulted & feeds.keys()))
         constants = {name: np.asarray(feeds[name]) for name in names}
         shapes = {name: np.shape(feeds[name]) for name in sorted(self._by_shape - self._by_value)}
-        key = (*shapes.items(), *((n, a.dtype, a.shape, a.tobytes()) for n, a in constants.items()))
+        values = ((n, a.dtype, a.shape, a.tobytes()) for n, a in constants.items())
         conflicts = self._conflicts(feeds)
-        key += conflicts
+        key = (*shapes.items(), *values, *conflicts)
         model = self._variants.pop(key, None) or self._attempt(shapes, constants, conflicts)
         if model is None:
             return self._variant(feeds)
