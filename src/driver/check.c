@@ -83,6 +83,34 @@ static tj_status find_first_kernel(const tj_trial *t, const tj_graph *graph, tj_
     return tj_status_of(t->arena, tj_run_observed(t->model, t->inputs, t->outputs, see_kernel, &s));
 }
 
+/* Moving and widening halves is exact, and so is a cast to them. */
+static tj_kind half_computed_by(const tj_node *node)
+{
+    tj_kind kind = node->output_count ? node->out->type.elem.kind : TJ_F32;
+    bool is_exact = !node->input_count || node->op == &tj_op_map[TJ_CAST] || tj_read_of(node);
+    return !is_exact && (kind == TJ_F16 || kind == TJ_BF16) ? kind : TJ_F32;
+}
+
+/* By value: the coarsest of f32, f16 and bf16 that it was computed through. A target may round such
+ * arithmetic in other places than the interpreter does. */
+static tj_kind *arithmetic_of(tj_arena *arena, const tj_graph *graph)
+{
+    tj_kind *kinds = TJ_NEW(arena, tj_kind, graph->value_count);
+    TJ_EACH_NODE(node, graph) {
+        tj_kind kind = half_computed_by(node);
+        for (int i = 0; i < node->input_count; i++)
+            kind = tj_max(kind, kinds[node->in[i]->id]);
+        for (int i = 0; i < node->op->region_count; i++) {
+            tj_nodes inner = tj_all_nodes(node->regions[i]);
+            for (int k = 0; k < inner.count; k++)
+                kind = tj_max(kind, half_computed_by(inner.at[k]));
+        }
+        for (int i = 0; i < node->output_count; i++)
+            kinds[node->out[i].id] = kind;
+    }
+    return kinds;
+}
+
 tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdict *verdict)
 {
     int count = trial->output_tensors.count;
@@ -92,6 +120,7 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdic
     tj_tensor *wanted = TJ_NEW(trial->arena, tj_tensor, count);
     *verdict = (tj_verdict){TJ_NEW(trial->arena, tj_difference, count), true, -1};
     TJ_TRY(interpret(trial, graph, NULL, wanted));
+    const tj_kind *arithmetic = arithmetic_of(trial->arena, graph);
     for (int i = 0; i < count; i++) {
         const tj_tensor *got = &trial->output_tensors.at[i].tensor;
         bool alike = got->rank == wanted[i].rank && got->blob->size == wanted[i].blob->size
@@ -100,6 +129,8 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdic
             alike ? tj_compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
         verdict->outputs[i] =
             tj_at_precision(verdict->outputs[i], tj_setting(graph->module, "precision"));
+        tj_attr own = TJ_TYPE("precision", TJ_ELEM(arithmetic[graph->output->in[i]->id]));
+        verdict->outputs[i] = tj_at_precision(verdict->outputs[i], &own);
         verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
     }
     return verdict->agrees ? TJ_OK : find_first_kernel(trial, graph, verdict);

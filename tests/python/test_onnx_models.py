@@ -278,3 +278,14 @@ def test_the_experimental_operators_of_old_converters():
     body = " ".join(f"y{i} = {node}" for i, node in enumerate(nodes))
     model = parse(f"(float[1, 2, 5, 6] x) => ({outputs})", body, 8, start=[1], end=[-1], axis=[3])
     assert_agrees_with_onnxruntime(model, {"x": normal(1, 2, 5, 6)})
+
+
+def test_check_holds_each_output_to_the_limit_of_its_arithmetic(cli, tmp_path):
+    body = """h = Cast<to = 10>(x) a = MatMul(h, w) b = MatMul(a, w) halves = Cast<to = 1>(b)
+        v = Cast<to = 1>(w) floats = MatMul(x, v)"""
+    w = (normal(64, 64) / 8).astype("f2")
+    onnx.save(
+        parse("(float[4, 64] x) => (float halves, float floats)", body, w=w), tmp_path / "m.onnx"
+    )
+    rows = [line.split() for line in cli("check", "m.onnx").stdout.splitlines()[-2:]]
+    assert [(row[0], float(row[-2])) for row in rows] == [("halves", 1e-2), ("floats", 1e-4)]
