@@ -92,6 +92,10 @@ PyObject *py_map_if_lazy(PyObject *model, PyObject *given, bool unwrap);
 PyObject *py_run_alone(PyObject *module, PyObject *is_alone);
 PyObject *py_run_rows(PyObject *object, PyObject *arguments);
 
+/* openmp.c */
+
+PyObject *py_use_openmp(PyObject *self, PyObject *unused);
+
 /* call.c */
 
 /* Fills in a model whose `model` is set. */

@@ -123,6 +123,7 @@ static PyMethodDef methods[] = {
     {"_allocate", py_allocate, METH_O},
     {"_load", load, METH_VARARGS | METH_CLASS},
     {"_save", save, METH_VARARGS},
+    {"_use_openmp", py_use_openmp, METH_NOARGS},
     {"_manifest", manifest, METH_NOARGS},
     {"_dtypes", dtypes, METH_NOARGS},
     {NULL},

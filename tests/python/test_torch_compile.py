@@ -1,6 +1,7 @@
 import copy
 import gc
 import io
+import multiprocessing
 import threading
 import tomllib
 import weakref
@@ -28,8 +29,11 @@ def builds(monkeypatch):
     monkeypatch.setattr(_variants, "_build", counted)
     torch._dynamo.reset()
     torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     with torch.no_grad():
         yield found
+    torch.set_num_threads(threads)
 
 
 def compiled(function, **options):
@@ -229,6 +233,22 @@ def test_attention_from_threads():
     torch.testing.assert_close(got, [module(x)] * 2)
     padding = torch.arange(5) > torch.tensor([[2], [4]])
     agree(compiled(module.self_attn), module.self_attn, x, x, x, padding)
+
+
+def test_a_long_run_on_torchs_threads_and_after_a_fork():
+    torch.set_num_threads(2)
+    module, x = nn.Linear(256, 256), torch.randn(1024, 256)
+    fast = compiled(module)
+    wanted = agree(fast, module, x, atol=1e-5, rtol=1e-4).numpy()
+
+    def check():
+        assert all(np.array_equal(fast(x), wanted) for _ in range(20))
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_attention_with_shared_heads_and_a_masked_row():

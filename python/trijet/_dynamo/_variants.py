@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from trijet._compile import compile
 from trijet._dynamo import _watch
 from trijet._dynamo._watch import address, is_untouched
@@ -17,6 +19,7 @@ from trijet._model import Model
 
 MOST_MODULES = 64
 MOST_REBUILDS = 3
+PF_FORKNOEXEC = 0x40
 
 _lock = threading.Lock()
 
@@ -27,6 +30,13 @@ class _Variant:
     digests: list[_watch.Digest]
     epoch: int  # when the digests were last right
     storages: list[Any]  # weak references, which remove the variant
+
+
+def _has_spinning_team() -> bool:
+    """OpenMP hangs in a process that came from a fork."""
+    with open("/proc/self/stat", "rb") as status:
+        is_forked = int(status.read().rpartition(b")")[2].split()[6]) & PF_FORKNOEXEC
+    return not is_forked and os.environ.get("OMP_WAIT_POLICY", "").lower() != "passive"
 
 
 def _build(graph: Any, constants: Mapping[int, Any], options: Mapping[str, Any]) -> Model:
@@ -44,7 +54,10 @@ def _build(graph: Any, constants: Mapping[int, Any], options: Mapping[str, Any])
                 file.write(_watch.contents(tensor))
         with open(path := os.path.join(folder, "model.onnx"), "wb") as file:
             file.write(model.SerializeToString())
-        return compile(path, **options)
+        built = compile(path, **options)
+    if options.get("threads") == torch.get_num_threads() and _has_spinning_team():
+        built._use_openmp()
+    return built
 
 
 class Variants:
