@@ -98,6 +98,12 @@ int main(void) {
 """
 
 
+def assert_both_answer(seeds, *program):
+    answers = run(*program, text=" ".join(map(str, X.flat)), cwd="/").split()
+    for y, seed in zip(np.float32(answers).reshape(2, 3, 2), seeds, strict=True):
+        assert_answer(y, seed=seed)
+
+
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
 def test_models_are_built_again_when_they_change(generator, tmp_path):
     project = tmp_path / "my project"
@@ -111,9 +117,7 @@ def test_models_are_built_again_when_they_change(generator, tmp_path):
     def assert_builds(compiled, seeds):
         said = run("cmake", "--build", build)
         assert {n for n in ("first", "model") if f"Compiling the model {n}" in said} == compiled
-        answers = run(build / "both", text=" ".join(map(str, X.flat)), cwd="/").split()
-        for y, seed in zip(np.float32(answers).reshape(2, 3, 2), seeds, strict=True):
-            assert_answer(y, seed=seed)
+        assert_both_answer(seeds, build / "both")
 
     (project / "both.c").write_text(BOTH)
     save_first(0, project)
@@ -159,3 +163,15 @@ def test_wrong_calls_are_refused(tmp_path):
     configure(tmp_path, "")
     for message, lines in WRONG_CALLS.items():
         assert message in configure(tmp_path, f"add_executable(app app.c)\n{lines}", succeeds=False)
+
+
+def test_a_cross_build_uses_the_compiler_of_the_project(tmp_path):
+    (tmp_path / "both.c").write_text(BOTH)
+    for seed, name in enumerate(["first model.onnx", "second.onnx"]):
+        onnx.save(network(seed), tmp_path / name)
+    toolchain = "-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"
+    assert "needs CPU" in configure(tmp_path, TWO_MODELS, *toolchain, succeeds=False)
+    configure(tmp_path, TWO_MODELS.replace("THREADS 2", "CPU neon"), *toolchain, "-DTHREADS=1")
+    build = tmp_path / "the build"
+    run("cmake", "--build", build)
+    assert_both_answer((0, 1), "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", build / "both")
