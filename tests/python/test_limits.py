@@ -151,13 +151,13 @@ def test_a_formula_that_doubles_at_each_step_is_refused():
     assert trijet.compile(model, shapes={"x0": [2]}).outputs[0].shape == (42,)
 
 
-def peak_kibibytes(path):
+def peak_kibibytes(path, target="cpu"):
     """Of a process that compiles it. VmHWM, unlike ru_maxrss, owes nothing to the parent."""
     code = (
-        "import sys, trijet; trijet.compile(sys.argv[1], threads=1);"
+        "import sys, trijet; trijet.compile(*sys.argv[1:], threads=1);"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    return int(subprocess.check_output([sys.executable, "-c", code, path]))
+    return int(subprocess.check_output([sys.executable, "-c", code, path, target]))
 
 
 @pytest.mark.parametrize(("operator", "is_external"), [("Gemm", True), ("MatMul", False)])
@@ -176,6 +176,13 @@ def test_compiling_holds_the_weights_once(tmp_path, operator, is_external):
         return peak_kibibytes(path)
 
     assert peak_with(20) - peak_with(4) < 1.3 * 16 * 4096
+
+
+def test_a_design_with_many_inputs_takes_little_memory(tmp_path):
+    inputs = {f"x{i}": ("float32", [1, 1]) for i in range(500)}
+    nodes = [make_node("Concat", inputs, ["y"], axis=1)]
+    onnx.save(model_of(nodes, inputs, {"y": ("float32", [1, 500])}), tmp_path / "m.onnx")
+    assert peak_kibibytes(tmp_path / "m.onnx", "hls") < 150_000
 
 
 def test_external_weights_serve_a_second_reader(tmp_path):

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "codegen/access.h"
+#include "ir/links.h"
 #include "trijet/garnet.h"
 #include "trijet/ops.h"
 #include "trijet/quantizers.h"
@@ -53,13 +54,26 @@ static bool moves(const tj_use *use)
                && (tj_read_of(node) || node->op == &tj_op_gather));
 }
 
+/* The other parts of a concat count as zeros. */
+static tj_value *among_other_parts(walk *w, const tj_use *use, tj_value *tracer)
+{
+    const int axis = tj_attr_axis(use->node, "axis");
+    int64_t others[2] = {0}; /* before it, and after */
+    for (int i = 0; i < use->node->input_count; i++)
+        others[i > use->operand] += i == use->operand ? 0 : tj_dim(use->node->in[i], axis)->number;
+    return tj_computed(&w->b, tj_pad_axis(&w->b, tracer, axis, tj_number(w->b.exprs, others[0]),
+                                          tj_number(w->b.exprs, others[1]), 0));
+}
+
 static tj_value *passed_through(walk *w, const tj_use *use, tj_value *tracer)
 {
     const tj_node *node = use->node;
+    if (node->op == &tj_op_concat)
+        return among_other_parts(w, use, tracer);
     tj_value **operands = TJ_NEW(w->b.arena, tj_value *, node->input_count);
     for (int i = 0; i < node->input_count; i++) {
-        if (i == use->operand || node->op == &tj_op_concat) {
-            operands[i] = i == use->operand ? tracer : filled(w, node->in[i], 0, 0);
+        if (i == use->operand) {
+            operands[i] = tracer;
             continue;
         }
         tj_tensor constant = tj_tensor_of(node->in[i]);
@@ -158,6 +172,8 @@ tj_status tj_find_hints(const tj_value *input, tj_hints *hints)
     for (int i = 0; i < TRACERS; i++)
         tracers[i] = filled(&w, input, i == AT_ONE, i == SOURCES);
     follow(&w, input, tracers, FARTHEST_USER);
+    while (w.b.graph->last) /* or many inputs would each keep a copy of what joins them */
+        tj_erase(w.b.graph->last);
     bool are_plain = true, has_positions = false;
     for (const tj_hint *hint = hints->at; hint < hints->at + count; hint++) {
         double last = hint->centre + hint->scale * (double)(hint->choices - 1);
