@@ -8,6 +8,7 @@ static tj_graph *grouped(fixture *f, const char *text)
 {
     tj_graph *graph = parse(f, text);
     tj_put_attr(&f->arena, &f->module->settings, TJ_TEXT("cpu", "generic"));
+    tj_put_attr(&f->arena, &f->module->settings, TJ_INT("threads", 2)); /* so no microcontroller */
     assert_ok(tj_apply_flow(f->registry, graph, "cpu:regroup", TJ_REAPPLY_ALL));
     return graph;
 }
