@@ -18,11 +18,11 @@ bool tj_has_stated_type(const tj_node *node)
 tj_status tj_register_passes(tj_registry *registry)
 {
     static const tj_pass *const by_priority[] = {
-        &tj_pass_dead_code,           &tj_pass_name_transposed,      &tj_pass_note_exact_sums,
-        &tj_pass_fold_constants,      &tj_pass_simplify_regions,     &tj_pass_simplify_views,
-        &tj_pass_simplify_arithmetic, &tj_pass_form_dense,           &tj_pass_fold_batchnorm,
-        &tj_pass_fold_affine,         &tj_pass_fold_transpose,       &tj_pass_sink_transposes,
-        &tj_pass_sink_reshapes,       &tj_pass_common_subexpressions};
+        &tj_pass_dead_code,           &tj_pass_name_transposed,    &tj_pass_note_exact_sums,
+        &tj_pass_fold_constants,      &tj_pass_simplify_regions,   &tj_pass_simplify_views,
+        &tj_pass_simplify_arithmetic, &tj_pass_form_dense,         &tj_pass_fold_batchnorm,
+        &tj_pass_fold_affine,         &tj_pass_fold_transpose,     &tj_pass_sink_transposes,
+        &tj_pass_sink_reshapes,       &tj_pass_sink_past_shuffles, &tj_pass_common_subexpressions};
     const char *names[TJ_COUNT(by_priority) + 1] = {0};
     for (int i = 0; i < TJ_COUNT(by_priority); i++) {
         TJ_TRY(tj_register_pass(registry, by_priority[i], NULL));
