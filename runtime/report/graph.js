@@ -88,7 +88,7 @@ function drawStretches(order, room) {
   for (let first = 0; first < order.length; first += rows) {
     const own = order.slice(first, first + rows), lanes = drawLanes(own, passing);
     const indent = Number(lanes.getAttribute("width"));
-    const size = `width: ${Math.max(width, indent + 170)}px; height: ${rows * ROW + 2 * MARGIN}px`;
+    const size = `width: ${Math.max(width, indent + 140)}px; height: ${rows * ROW + 2 * MARGIN}px`;
     stretches.push(html("div", { class: "stretch", role: "presentation", style: size },
       own.map((node, i) => nodeRow(node, own[i - 1], own[i + 1], indent)), lanes));
     passing = [...passing, ...own].filter((node) => node.lastRow >= first + rows);

@@ -33,7 +33,8 @@ const units = isDesign ? layerUnits() : kernelUnits();
 function placeMerged(nodes) {
   const makers = new Map(units.map((unit) => [unit.kernel.tensor, unit]));
   for (const node of [...nodes].reverse().filter((each) => !each.isPort)) {
-    const unit = makers.get(node.tensor ?? node.name) ?? node.next;
+    const maker = makers.get(node.tensor ?? node.name), unit = maker ?? node.next;
+    if (node.units.includes(maker)) node.units = [...new Set([maker, ...node.units])];
     if (!node.units.length) Object.assign(node, { isMerged: true, units: unit ? [unit] : [] });
     for (const input of node.inputs) input.next = node.units[0] ?? input.next;
   }

@@ -275,4 +275,21 @@ def test_an_old_folder_that_cannot_run_here(cli, tmp_path, browse):
     cli("explain", "format_1", "--html", "page.html")
     seen = browse((tmp_path / "page.html").read_text())
     assert "cannot run here" in seen["remarks"][0] and "compile the model again" in seen["text"]
-    assert seen["rows"] and "passes" in seen["sections"]
+    assert seen["rows"] and "passes" in seen["sections"] and "format_1/" not in seen["text"]
+
+
+def test_a_manifest_without_the_optional_keys_is_timed_but_claims_no_rates(folder, tmp_path):
+    trijet.load(folder).save(tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    for kernel in manifest["kernels"]:
+        del kernel["bytes"], kernel["formulas"]
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    first, _ = data_of(trijet.load(tmp_path).report(seconds=0.01).html)["timing"]["kernels"]
+    assert first["seconds"] > 0 and first["flops"] is None and first["bytes"] is None
+
+
+def test_sizes_that_only_a_run_finds_are_not_guessed():
+    body = "i = NonZero(x)\n f = Cast<to = 1>(i)\n y = Exp(f)"
+    model = trijet.compile(parse("(float[8] x) => (float y)", body), threads=1)
+    data = data_of(model.report(feeds={"x": normal(8)}, seconds=0.01).html)
+    assert data["timing"]["kernels"][-1]["bytes"] is None

@@ -17,8 +17,13 @@ static const char *const untold[] = {"files", "hashes", "config", "external_data
 
 void tj_add_remark(const tj_report_draft *r, tj_status reason, const char *missing)
 {
-    json_array_append_new(json_object_get(r->data, "remarks"),
-                          tj_name_json(r->arena, tj_wrap(reason, "%s", missing)->message));
+    tj_text text = {.arena = r->arena};
+    const char *rest = reason->message, *folder = tj_path(r->arena, r->folder->path, "");
+    tj_print(&text, "%s: ", missing);
+    for (const char *path; (path = strstr(rest, folder)); rest = path + strlen(folder))
+        tj_append(&text, rest, (size_t)(path - rest));
+    tj_print(&text, "%s", rest);
+    json_array_append_new(json_object_get(r->data, "remarks"), tj_name_json(r->arena, text.chars));
 }
 
 /* Without a '<', no text can end the element that holds it, or open a comment. */
@@ -62,8 +67,13 @@ static tj_status open_folder(tj_report_draft *r, const char *path)
     }
     tj_folder *folder = TJ_NEW(r->arena, tj_folder, 1);
     r->folder = folder;
-    tj_add_remark(r, trouble, "The model cannot run here, so nothing was measured");
-    return tj_folder_read(r->arena, path, folder);
+    TJ_TRY(tj_folder_read(r->arena, path, folder));
+    const char *gpu = tj_json_text(folder->manifest, "gpu"),
+               *machine = gpu ? gpu : tj_json_text(folder->manifest, "cpu");
+    tj_add_remark(r, trouble,
+                  tj_format(r->arena, "Nothing was measured, as this build for %s cannot run here",
+                            machine ? machine : "another machine"));
+    return TJ_OK;
 }
 
 static tj_status measure(const tj_report_draft *r, double seconds)

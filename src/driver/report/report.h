@@ -12,7 +12,7 @@ typedef struct {
     json_t *data;
 } tj_report_draft;
 
-/* page.c: tells the reader why something is missing. */
+/* page.c: tells the reader why something is missing, but not where the folder is. */
 void tj_add_remark(const tj_report_draft *r, tj_status reason, const char *missing);
 
 /* timing.c: "timing" and "roofline". It fails only if the user's inputs do. */

@@ -277,7 +277,7 @@ tj_status tj_fpga_survey_samples(tj_graph *design)
     for (int i = 0; i < s.results.count; i++)
         numbers += tj_count(s.results.at[i])->number;
     tj_arena *scratch = new_scratch(s.arena);
-    int64_t block = tj_max(BLOCK_NUMBERS / numbers, FEWEST_SAMPLES);
+    int64_t block = tj_max(BLOCK_NUMBERS / numbers, 1);
     for (int64_t first = 0; first < count; first += block) {
         tj_probes data = tj_take_samples(scratch, design, first, 1, tj_min(block, count - first));
         TJ_TRY(observe(&s, scratch, data, &(double **){0}));
