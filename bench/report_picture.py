@@ -18,7 +18,7 @@ from PIL import Image
 
 import trijet
 
-WINDOW = (1280, 728)
+WINDOW = (1280, 732)
 SCALE = 1.5
 MOST_BYTES = 200_000
 

@@ -67,7 +67,7 @@ function kernelSection() {
 
 function kernelDetails(unit) {
   const { kernel } = unit, bound = boundOf(unit);
-  return { title: kernel.name, rows: [
+  return { title: shortened(kernel.layers[0] ?? kernel.generator, 40), rows: [
     ["Time", timing && `${scaled(unit.seconds, "s")}, ${percent(unit.share)} of a run`
       + (kernel.in_loop && unit.launches != null ? `, in ${counted(unit.launches, "round")}` : "")],
     ["Speed", bound && `${speedOf(unit) ? `${scaled(speedOf(unit), "FLOP/s")}, ` : ""}`
@@ -77,6 +77,7 @@ function kernelDetails(unit) {
     ["Jets", kernel.jets?.join(", ")],
     ["Result", lines([kernel.type])],
     ["Layers", names(kernel.layers)],
+    ["Function", lines([kernel.name])],
     ["Near misses", lines(kernel.near_misses)],
     ["Spilled", kernel.spilled_bytes > 0 && scaled(kernel.spilled_bytes, "B")],
   ] };

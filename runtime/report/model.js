@@ -86,9 +86,11 @@ function mark(unit, name, isOn) {
 }
 
 function choose(unit, node = null) {
-  mark(choice.unit, "chosen", false);
+  if (unit !== choice.unit) {
+    mark(choice.unit, "chosen", false);
+    mark(unit, "chosen", true);
+  }
   Object.assign(choice, { unit, node });
-  mark(unit, "chosen", true);
   for (const listener of choice.listeners) listener();
 }
 

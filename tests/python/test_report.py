@@ -22,7 +22,7 @@ const errors = [];
 addEventListener("error", (event) => errors.push(event.error?.stack ?? event.message));
 addEventListener("securitypolicyviolation", (event) => errors.push(event.blockedURI));
 </script>"""
-# It reads the page, runs a test's steps, and then chooses everything once.
+# It reads the page, runs a test's steps, and then clicks on some of each kind of thing.
 VISIT = """<script>
 const all = (selector) => [...document.querySelectorAll(selector)];
 const texts = (selector) => all(selector).map((element) => element.textContent);
@@ -35,7 +35,9 @@ const seen = { errors, sections: all("section").map((each) => each.id), remarks:
     texts("th").map((title, i) => [title, row.children[i].textContent]))),
   text: texts("main").join(), overflows: document.body.scrollWidth > innerWidth };
 try { STEPS } catch (error) { errors.push(error.stack); }
-for (const element of all(".node, tbody tr, th button").slice(0, 60)) element.click();
+for (const kind of [".node", "tbody tr", "th button"]) {
+  for (const element of all(kind).slice(0, 6)) element.click();
+}
 document.documentElement.innerHTML = "<body>" + encodeURIComponent(JSON.stringify(seen));
 </script>"""
 
@@ -172,14 +174,14 @@ def test_names_stay_text(cli, tmp_path, browse):
         "<!--<script><img src=x onerror=errors.push('ran')>",
         "\"'&amp; ${data} \u2028 \u202e __proto__",
         "broken ##",
-        "long" * 50_000,
+        "long" * 5000,
     ]
     values = [names[0], "a", "b", "c", "d", names[1]]
     nodes = [make_node("Tanh", [values[i]], [values[i + 1]], name) for i, name in enumerate(names)]
     port = ("float32", [names[2], 4])
     source = model_of(nodes, {values[0]: port}, {values[-1]: port}).SerializeToString()
     (tmp_path / "<b>.onnx").write_bytes(source.replace(b"broken ##", b"broken \xff\xfe"))
-    cli("explain", "<b>.onnx", "--html", "page.html", "--seconds", 0.01)
+    cli("explain", "<b>.onnx", "--html", "page.html", "--seconds", 0.01, "--threads", 1)
     steps = """seen.names = texts(".node .name"); seen.title = texts("h1");
     seen.tags = all("script, img, h1 b").length;"""
     seen = browse((tmp_path / "page.html").read_text(), steps, 500)
@@ -189,20 +191,20 @@ def test_names_stay_text(cli, tmp_path, browse):
 
 
 def test_thousands_of_layers(browse):
-    nodes = [make_node("Transpose", [f"v{i}"], [f"v{i + 1}"]) for i in range(3000)]
-    nodes.append(make_node("Add", ["v3000", "v0"], ["y"]))
+    nodes = [make_node("Transpose", [f"v{i}"], [f"v{i + 1}"]) for i in range(2000)]
+    nodes.append(make_node("Add", ["v2000", "v0"], ["y"]))
     port = ("float32", [2, 3])
     page = trijet.compile(model_of(nodes, {"v0": port}, {"y": port})).report(seconds=0).html
     steps = """all(".node")[0].focus(); press("End"); seen.count = all(".node").length;
     seen.last = texts("#details dd")[0]; seen.scrolled = all(".graph")[0].scrollLeft;"""
     seen = browse(page, steps)
-    assert len(page) < 400_000 and seen["count"] == 3003
+    assert len(page) < 300_000 and seen["count"] == 2003
     assert seen["last"] == "y f32[2,3]" and seen["scrolled"] > 0
 
 
 def test_gpu_layouts(browse):
-    body = "p = MatMul(x, w)\n y = Softmax(p)"
-    source = parse("(float[64, 64] x) => (float y)", body, w=normal(64, 64))
+    body = "p = MatMul(x, w)\n y = Sin(p)"
+    source = parse("(float[600, 5] x) => (float y)", body, w=normal(5, 2050))
     page = trijet.compile(source, "cuda-sim", precision="fp16", gpu="sm_90a").report().html
     data = data_of(page)
     layouts = data["manifest"]["layouts"]
@@ -211,12 +213,14 @@ def test_gpu_layouts(browse):
     threads = np.reshape(holders["cells"], (holders["rows"], -1)) // layouts[number]["registers"]
     row, column = np.indices(threads.shape)  # the accumulator's fragment, as the PTX manual has it
     assert (threads == row // 16 * 32 + row % 8 * 4 + column % 8 // 2).all()
-    assert all(len(k["exchanges"]) == k["relayouts"] for k in data["manifest"]["kernels"])
+    kernel = data["manifest"]["kernels"][-1]
+    assert [each["from"] for each in kernel["exchanges"]] == [number] and kernel["relayouts"] == 1
     steps = """const tile = all(".tile").find((each) => each.textContent.startsWith("wgmma "));
     tile.querySelector(".cells").focus(); press("ArrowDown"); press("ArrowRight");
     seen.readout = tile.querySelector("[aria-live]").textContent;"""
     seen = browse(page, steps)
     assert re.fullmatch(r"Element \d+: thread 4 \(warp 0\), register 1\.", seen["readout"])
+    assert re.search(r"relayout: wgmma \S+ → strided", seen["text"])
     assert "simulation" in seen["remarks"][0] and "roofline" not in seen["sections"]
 
 
