@@ -3,13 +3,12 @@
 import html
 import json
 import re
-import subprocess
 import tarfile
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import pytest
+from browser import Browser
 from onnx.helper import make_node
 from onnx_text import normal, parse
 from small_models import X, model_of, network, weights_of
@@ -23,7 +22,7 @@ addEventListener("error", (event) => errors.push(event.error?.stack ?? event.mes
 addEventListener("securitypolicyviolation", (event) => errors.push(event.blockedURI));
 </script>"""
 # It reads the page, runs a test's steps, and then clicks on some of each kind of thing.
-VISIT = """<script>
+VISIT = """{
 const all = (selector) => [...document.querySelectorAll(selector)];
 const texts = (selector) => all(selector).map((element) => element.textContent);
 const press = (key) =>
@@ -34,33 +33,30 @@ const seen = { errors, sections: all("section").map((each) => each.id), remarks:
   rows: all("tbody tr").map((row) => Object.fromEntries(
     texts("th").map((title, i) => [title, row.children[i].textContent]))),
   text: texts("main").join(), overflows: document.body.scrollWidth > innerWidth };
-try { STEPS } catch (error) { errors.push(error.stack); }
+STEPS;
 for (const kind of [".node", "tbody tr", "th button"]) {
   for (const element of all(kind).slice(0, 6)) element.click();
 }
-document.documentElement.innerHTML = "<body>" + encodeURIComponent(JSON.stringify(seen));
-</script>"""
+seen;
+}"""
 
 
 @pytest.fixture(scope="module")
 def browse(tmp_path_factory):
     """Opens a page from a file, and gives what VISIT saw and what the steps added to `seen`."""
-    folder = tmp_path_factory.mktemp("browser")
+    browser = Browser(tmp_path_factory.mktemp("profile"))
 
     def visit(page, steps="", width=1280):
-        page = page.replace("<head>", "<head>" + WATCH, 1) + VISIT.replace("STEPS", steps)
-        (folder / "page.html").write_text(page)
-        flags = ["--headless", "--no-sandbox", "--disable-gpu", "--single-process", "--dump-dom"]
-        flags += ["--disable-extensions", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        flags += ["--no-zygote", f"--user-data-dir={folder}/profile", f"--window-size={width},900"]
-        command = ["chromium", *flags, (folder / "page.html").as_uri()]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
-        seen = json.loads(unquote(re.search(r"<body>([^<\s]*)", done.stdout)[1]))
+        path = tmp_path_factory.mktemp("page") / "page.html"
+        path.write_text(page.replace("<head>", "<head>" + WATCH, 1))
+        browser.open(path, width)
+        seen = browser.evaluate(VISIT.replace("STEPS", steps))
         assert seen["errors"] == [] and not seen["overflows"]
         assert not re.search(r"NaN|undefined|null|\[object", seen["text"])
         return seen
 
-    return visit
+    yield visit
+    browser.close()
 
 
 def data_of(page):
@@ -184,10 +180,10 @@ def test_names_stay_text(cli, tmp_path, browse):
     cli("explain", "<b>.onnx", "--html", "page.html", "--seconds", 0.01, "--threads", 1)
     steps = """seen.names = texts(".node .name"); seen.title = texts("h1");
     seen.tags = all("script, img, h1 b").length;"""
-    seen = browse((tmp_path / "page.html").read_text(), steps, 500)
+    seen = browse((tmp_path / "page.html").read_text(), steps, 400)
     assert seen["names"][:5] == [names[0], *names[:3], r'"broken \377\376"']
     assert seen["names"][5].startswith("longlong") and seen["title"] == ["<b>.onnx"]
-    assert seen["tags"] == 4  # the page's two scripts, and this file's
+    assert seen["tags"] == 3  # the page's two scripts, and WATCH
 
 
 def test_thousands_of_layers(browse):
