@@ -5,7 +5,8 @@
 Prints CPU time and peak resident memory at the usual size, and by what factors they grow with ten
 times the layers, the weights, the pixels or the samples. WORDs pick rows by their names. Each
 figure is from a new process on one thread, and counts the C compiler. The command's time is the
-whole process's; in C and Python it is the call's alone. Needs onnx, keras and NVRTC.
+whole process's; in C and Python it is the call's alone. A time under 0.1 s is the least of three.
+Needs onnx, keras and NVRTC.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -120,9 +122,11 @@ print("timed", used() - start)
 
 
 def write_onnx(job: Job, path: Path) -> None:
-    rng, nodes, constants = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    nodes: list[onnx.NodeProto] = []
+    constants: list[TensorProto] = []
 
-    def add(operator: str, *inputs: str, **attributes: object) -> str:
+    def add(operator: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(operator, inputs, [f"t{len(nodes)}"], **attributes))
         return str(nodes[-1].output[0])
 
@@ -137,7 +141,10 @@ def write_onnx(job: Job, path: Path) -> None:
         x = add("Relu", add("Add", x, y))
     x = add("Flatten", add("GlobalAveragePool", x))
     x = add("Gemm", x, weights(CLASSES, job.channels), transB=1)
-    shapes = {"x": ["batch", job.side, job.side, 3], x: ["batch", CLASSES]}
+    shapes: dict[str, list[str | int]] = {
+        "x": ["batch", job.side, job.side, 3],
+        x: ["batch", CLASSES],
+    }
     ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items()]
     graph = helper.make_graph(nodes, "features", ports[:1], ports[1:], constants)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
@@ -187,13 +194,12 @@ class Bench:
     def measure(self, row: Row, job: Job) -> tuple[float, float]:
         """Returns seconds and megabytes."""
         folder, text = self.folder_of(job), row.text.format(samples=job.samples)
-        if "model.keras" in text:
+        if "model.keras" in text and not (folder / "model.keras").exists():
             write_keras(job, folder / "model.keras")
         if row.needs and (job, row.needs) not in self.done:
             self.measure(Row("", "command", row.needs), job)
-        cache = folder / ("cache" if row.interface == "command" or not row.is_cold else "other")
-        if row.is_cold and row.interface != "command":
-            shutil.rmtree(cache, ignore_errors=True)
+        if row.is_cold:
+            shutil.rmtree(folder / "cache", ignore_errors=True)
         command: dict[str, list[str | Path]] = {
             "command": [self.command, *shlex.split(text)],
             "C": [self.helper, *shlex.split(text)],
@@ -202,7 +208,7 @@ class Bench:
         ran = subprocess.run(
             [self.helper, "measure", *command[row.interface]],
             cwd=folder,
-            env=self.environment | {"TRIJET_CACHE": str(cache)},
+            env=self.environment | {"TRIJET_CACHE": str(folder / "cache")},
             capture_output=True,
             text=True,
         )
@@ -213,11 +219,16 @@ class Bench:
         timed = re.match(r"timed (\S+)", ran.stdout)
         return float(timed[1] if timed else seconds), float(kibibytes) * 1024e-6
 
+    def best(self, row: Row, job: Job) -> tuple[float, float]:
+        """Page faults make a short time erratic."""
+        first = self.measure(row, job)
+        return min([first, *(self.measure(row, job) for _ in range(2 if first[0] < 0.1 else 0))])
+
     def line(self, row: Row) -> str:
-        seconds, megabytes = self.measure(row, row.job)
+        seconds, megabytes = self.best(row, row.job)
         cells = [row.feature, row.interface, f"{seconds * 1e3:,.1f}", f"{megabytes:.0f}"]
         for axis in AXES:
-            grown = self.measure(row, row.job.grown(axis)) if axis in row.axes else None
+            grown = self.best(row, row.job.grown(axis)) if axis in row.axes else None
             cells.append(f"{grown[0] / seconds:.1f}, {grown[1] / megabytes:.1f}" if grown else "")
         return f"| {' | '.join(cells)} |"
 
