@@ -1,4 +1,4 @@
-"""Starts the `trijet` command, which is a C program.
+"""Finds and starts the `trijet` command, which is a C program.
 
 It lies outside the package, whose import would double the time that the command takes to start.
 """
@@ -8,7 +8,13 @@ import os
 import sys
 
 
+def built_folder() -> str:
+    """An editable install puts this file with what was built, apart from the package's sources."""
+    here = os.path.dirname(__file__)
+    installed = os.path.join(here, "trijet", "lib")
+    return installed if os.path.isdir(installed) else os.path.join(os.path.dirname(here), "build")
+
+
 def main() -> None:
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)  # Python ignores it, and exec would keep that
-    program = os.path.join(os.path.dirname(__file__), "trijet", "lib", "trijet")
-    os.execv(program, ["trijet", *sys.argv[1:]])
+    os.execv(os.path.join(built_folder(), "trijet"), ["trijet", *sys.argv[1:]])

@@ -1,6 +1,8 @@
 """`cmake --install`, the packages for CMake and pkg-config, and trijet_add_model."""
 
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -38,6 +40,14 @@ def test_the_cmake_example(installed, tmp_path):
 
 def test_pkg_config(installed, tmp_path):
     check_pkg_config(installed, tmp_path)
+
+
+def test_the_package_in_a_checkout_finds_the_built_parts():
+    code = "import trijet; print(trijet.include_dir(), trijet.library_dir(), sep='\\n')"
+    include, library = run(sys.executable, "-c", code, PYTHONPATH=ROOT / "python").splitlines()
+    assert Path(include, "trijet", "plugin.h").exists() and Path(library, "libtrijet.so").exists()
+    said = run(sys.executable, "-m", "trijet", "--version", PYTHONPATH=ROOT / "python")
+    assert said.startswith("trijet 0")
 
 
 def test_a_reader_of_hdf5_that_cannot_start_is_named(installed, tmp_path):
