@@ -76,7 +76,8 @@ ON_GPU = LD_LIBRARY_PATH="$(CARRIED)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" PYT
 
 gpu-carry:
 	@if [ -f build/build.ninja ] || [ ! -d "$(CARRIED)" ]; then \
-		$(MAKE) all && cmake/carry.sh; else cp "$(CARRIED)/_core.abi3.so" python/trijet; fi
+		$(MAKE) all && rm -rf build/carried && cmake/carry.sh build/carried; \
+		else cp "$(CARRIED)/_core.abi3.so" python/trijet; fi
 
 gpu-test: gpu-carry
 	$(ON_GPU) TRIJET_TEST_SEEDS=4 $(PYTHON) -m pytest -q tests/python/test_cuda_*.py; status=$$?; \

@@ -50,6 +50,15 @@ def test_the_package_in_a_checkout_finds_the_built_parts():
     assert said.startswith("trijet 0")
 
 
+def test_what_is_carried_to_a_gpu_builds_and_loads_a_plugin(tmp_path):
+    carried, plugin = tmp_path / "carried", tmp_path / "snake.so"
+    run(ROOT / "cmake" / "carry.sh", carried)
+    flags = "-shared", "-fPIC", f"-I{ROOT / 'include'}", f"-L{carried}", "-ltrijet"
+    run("cc", EXAMPLES / "plugin" / "plugin.c", *flags, "-o", plugin)
+    opt = carried / "trijet", "opt", EXAMPLES / "plugin" / "model.tj", "--flow", "jets"
+    assert "snake" in run(*opt, "--plugin", plugin, LD_LIBRARY_PATH=carried)
+
+
 def test_a_reader_of_hdf5_that_cannot_start_is_named(installed, tmp_path):
     prefix = shutil.copytree(installed.parents[1], tmp_path / "copy", symlinks=True)
     command = prefix / "bin" / "trijet"
