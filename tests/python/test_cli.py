@@ -284,7 +284,7 @@ def test_opt_applies_steps_in_order_and_round_trips(cli, net, tmp_path):
 
 def test_opt_shows_layouts_of_a_tile_program_and_compile_refuses_it(cli, tmp_path):
     page = (Path(__file__).parents[2] / "docs/tiles.md").read_text()
-    (tmp_path / "centre.tj").write_text(page.split("```text")[1].split("```")[0])
+    (tmp_path / "centre.tj").write_text(page.split("```text centre.tj")[1].split("```")[0])
     printed = cli("opt", "centre.tj", "--flow", "cuda:layouts").stdout
     assert '!layout = "strided_row(2,128)"' in printed
     assert "belongs in a tile program" in cli("compile", "centre.tj", "-o", "out", status=1).stderr
