@@ -114,12 +114,22 @@ def differences(graph, results, wanted):
     return [value.name for value, array in pairs if not agree(results[value.name], array)]
 
 
+def survives(peer, feeds):
+    """At some sizes onnxruntime divides by zero, so a child tries first."""
+    if not (child := os.fork()):
+        try:
+            peer.run(None, feeds)
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] == 0
+
+
 def at_other_sizes(model, graph, peer, all_feeds):
     """They may be refused, and must touch no fence. What both runtimes accept must agree."""
     feeds = graph.other_feeds()
     try:
         results = model.run(all_feeds | feeds, graph.chance(0.7), graph.prefix)
-        if not all(array.size for array in feeds.values()):  # these can crash onnxruntime
+        if not all(array.size for array in feeds.values()) or not survives(peer, feeds):
             return []
         wanted = peer.run(None, feeds)
     except (Refusal, Fail, InvalidArgument, RuntimeException):
