@@ -16,6 +16,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Integers wrap in the interpreter as they do in generated code.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv -UNDEBUG)
+# Constants fold to the same bits on every host.
+add_compile_options(-ffp-contract=off)
 add_compile_options(-fno-semantic-interposition)
 add_compile_definitions(_GNU_SOURCE)
 

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { RT_MAX_THREADS = 256, RT_MAX_PARTS = 65535 };
+enum { RT_MAX_THREADS = 256 };
 
 typedef struct rt_model rt_model;
 typedef struct rt_workspace rt_workspace;
