@@ -56,6 +56,8 @@ def checkout(tmp_path, monkeypatch):
         (tmp_path / name).symlink_to(path)
     targets = re.findall(r"^\.PHONY:.*\n", (ROOT / "Makefile").read_text(), re.MULTILINE)
     (tmp_path / "Makefile").write_text("".join(["all:\n", *targets]))
+    (tmp_path / ".venv" / "bin").mkdir(parents=True)
+    (tmp_path / ".venv" / "bin" / "activate").touch()
     tools = write_mock_tools(tmp_path / "tools", ["vivado_hls", "vitis-run"])
     (tools / "pip").symlink_to(shutil.which("true"))
     for folder in (Path(sys.executable).parent, COMMAND.parent, tools):
