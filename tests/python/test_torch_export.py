@@ -13,7 +13,7 @@ class Encoder(nn.Module):
         self.table = nn.Embedding(10, 4)
 
     def forward(self, ids, mask):
-        states = self.table(ids) * mask[..., None]
+        states = self.table(ids) * mask[..., None] + (ids % ids.shape[1])[..., None]
         if ids.shape[1] > 1:  # a shortcut, which changes nothing
             states = states.cumsum(1)
         if ids.shape[0] > 4 or ids.shape[0] == 1 or ids.shape[1] % 5 == 0:
@@ -64,6 +64,13 @@ class Mistranslated(nn.Module):
             functional.embedding_bag(index[0], x[0]),
             functional.embedding_bag(index[0, 0], x[0], torch.tensor([0, 1, 1]), mode="max"),
             functional.embedding_bag(index[1], x[0], mode="sum", padding_idx=1),
+            torch.atan2(index[:, :1] - 1.0, index[:, 1:] - 1),
+            torch.atan2(-x.relu(), -x.flip(0).relu()),
+            torch.cat([(index + 1.0) // 0.1, (index + 1.0) % -0.1, 1 // (index + 0.1)]),
+            torch.cat([(index - 2**30).div(3, rounding_mode=m) % 9 for m in ("floor", "trunc")]),
+            (x * 200).logcumsumexp(1),
+            x.log().sign(),
+            torch.baddbmm(x.log(), x, x, beta=0, alpha=2),
             (x.double() * 0.1 - x.double() / 10) * 1e9,
         )
 
