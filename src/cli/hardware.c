@@ -185,11 +185,11 @@ tj_status cli_build(cli_call *call)
                             .vsynth = asks_for(call, "vivado-synthesis")};
     steps.synth = asks_for(call, "synthesis") || steps.export_ip || steps.vsynth;
     if (!steps.csim && !steps.synth && !steps.cosim && !steps.validation)
-        steps.csim = steps.synth = true;
+        steps.csim = steps.synth = steps.is_default = true;
     const char *folder = cli_option(call, "project");
     json_t *report;
     TJ_TRY(tj_project_synthesize(call->arena, folder, steps));
-    if (!steps.synth || steps.cosim)
+    if (steps.cosim || steps.validation || (steps.csim && !steps.is_default))
         cli_print("the test bench ran without an error\n");
     TJ_TRY(tj_project_report(call->arena, folder, &report));
     print_report(call, report);

@@ -145,6 +145,7 @@ def test_build_counts_what_the_manifest_estimates(tmp_path, cli, shape):
     assert report["YosysReport"]["luts"] == pytest.approx(manifest["estimates"]["luts"], rel=0.1)
     assert report["YosysCells"]["CARRY8"] > 0
     assert "vivado or yosys" in cli("build", "-p", "project", status=1, PATH="").stderr
+    assert "verilator" in cli("build", "-p", "project", "-c", "-s", status=1, PATH="").stderr
 
 
 @pytest.mark.parametrize("chain", [4, 8])

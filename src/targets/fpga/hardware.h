@@ -8,6 +8,7 @@
 /* The steps of hls4ml's build(). */
 typedef struct {
     bool reset, csim, synth, cosim, validation, export_ip, vsynth, fifo_opt;
+    bool is_default; /* the user named none */
 } tj_build_steps;
 
 typedef struct {

@@ -185,7 +185,7 @@ tj_status tj_verilog_build(tj_arena *arena, const char *folder, tj_build_steps s
 {
     project p;
     TJ_TRY(open_project(arena, folder, &p));
-    if (steps.cosim || steps.validation || (steps.csim && !steps.synth))
+    if (steps.cosim || steps.validation || (steps.csim && !steps.is_default))
         TJ_TRY(check_bench(arena, folder, &p));
     if (!steps.synth)
         return TJ_OK;
