@@ -20,7 +20,7 @@ from trijet._extras import require
 from trijet._model import Model, Overflow, from_files
 
 if TYPE_CHECKING:
-    from trijet._recipe import Recipe
+    from trijet._model import Packed
 
 dask, da = require("dask", "mapping a model"), require("dask.array", "mapping a model")
 
@@ -37,12 +37,7 @@ Result = tuple[list[NDArray[Any]], list[Overflow]]
 class Parcel:
     """A model in a graph. It is packed only if it travels, and loaded only where it runs."""
 
-    def __init__(
-        self,
-        key: str,
-        model: Model | None,
-        packed: tuple[dict[str, bytes], Recipe | None] | None = None,
-    ) -> None:
+    def __init__(self, key: str, model: Model | None, packed: Packed | None = None) -> None:
         self.key, self._model, self._packed = key, model, packed
 
     def __dask_tokenize__(self) -> str:
@@ -53,8 +48,7 @@ class Parcel:
 
     def __reduce__(self) -> tuple[type[Parcel], tuple[Any, ...]]:
         if self._model and not self._packed:
-            origin = self._model._origin
-            self._packed = self._model._files(), origin.recipe() if origin else None
+            self._packed = self._model._packed(math.inf)
         return Parcel, (self.key, None, self._packed)
 
     def open(self) -> Model:

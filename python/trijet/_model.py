@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from trijet._recipe import Origin, Recipe
     from trijet._report import Report
 
+    Packed = tuple[dict[str, bytes], Recipe | None]
+
 Path = str | os.PathLike[str]
 
 
@@ -46,7 +48,7 @@ def encoded_path(path: Path) -> bytes:
 class Model(_core.Model):
     """Call it with its inputs in order, or `run` it on a dict. Threads may share it."""
 
-    _origin: Origin | None = None
+    _origin: Origin | Recipe | None = None
 
     def __new__(cls, *arguments: object) -> Model:
         raise _core.Error("a Model comes from trijet.compile or trijet.load")
@@ -125,17 +127,22 @@ class Model(_core.Model):
 
         return f"<trijet.Model ({text(self.inputs)}) -> ({text(self.outputs)})>"
 
-    def _files(self) -> dict[str, bytes]:
+    def _packed(self, most_source_bytes: float) -> Packed:
+        """The arguments of `from_files`."""
         import tempfile
 
-        from trijet._recipe import files_in
+        from trijet._recipe import Origin, files_in
 
+        origin = self._origin
+        recipe = origin.recipe(most_source_bytes) if isinstance(origin, Origin) else origin
         with tempfile.TemporaryDirectory() as folder:
             self.save(folder)
-            return files_in(folder)
+            return files_in(folder), recipe
 
-    def __reduce__(self) -> tuple[Callable[..., Model], tuple[dict[str, bytes]]]:
-        return from_files, (self._files(),)
+    def __reduce__(self) -> tuple[Callable[..., Model], Packed]:
+        from trijet._recipe import MOST_BYTES_KEPT
+
+        return from_files, self._packed(MOST_BYTES_KEPT)
 
 
 def load(folder: Path) -> Model:
@@ -145,12 +152,15 @@ def load(folder: Path) -> Model:
 
 def from_files(files: dict[str, bytes], recipe: Recipe | None = None) -> Model:
     """Builds the model again if its code does not load here. Stored pickles name this function."""
-    from trijet._recipe import design_recipe, unpacked
+    from trijet._recipe import MOST_BYTES_KEPT, design_recipe, unpacked
 
     try:
         with unpacked(files) as folder:
-            return load(folder)
+            model = load(folder)
     except _core.Error:
-        if not (recipe := recipe or design_recipe(files)):
+        if not (source := recipe or design_recipe(files)):
             raise
-        return recipe.compile()
+        model = source.compile()
+    if recipe and sum(map(len, recipe.files.values())) <= MOST_BYTES_KEPT:
+        model._origin = recipe  # Dask's scheduler unpickles a task, and pickles it again
+    return model

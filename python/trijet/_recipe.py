@@ -15,7 +15,7 @@ from trijet._core import Error
 from trijet._model import Model, encoded_path
 
 _WEIGHTS = "keras-weights"
-_MOST_BYTES_KEPT = 16 << 20
+MOST_BYTES_KEPT = 16 << 20
 _OPTIONS_OF_ONE_MACHINE = (b"cpu", b"threads", b"tune", b"tuning", b"weights")
 _KEYS_OF_FILES = ("InputData", "OutputPredictions", "Samples", "KerasH5")
 
@@ -70,6 +70,8 @@ def _paths_read(compiler: Compiler, path: bytes) -> dict[str, Path]:
 
 
 class Recipe(NamedTuple):
+    """Stored pickles name this class, and hold these fields."""
+
     name: str  # of the model's own file
     files: dict[str, bytes]
     settings: list[Setting]
@@ -122,20 +124,22 @@ class Origin:
             )
             self._weights = [s for s in compiler.settings if s[:2] == ("option", b"weights")]
         elif not is_path:
-            self._recipe.files.update({"model": stored} if len(stored) <= _MOST_BYTES_KEPT else {})
+            self._recipe.files.update({"model": stored} if len(stored) <= MOST_BYTES_KEPT else {})
         else:
             folder, name = os.path.split(os.fsdecode(stored))  # an export's, which is about to go
-            if sum(file.stat().st_size for file in os.scandir(folder)) <= _MOST_BYTES_KEPT:
+            if sum(file.stat().st_size for file in os.scandir(folder)) <= MOST_BYTES_KEPT:
                 self._recipe = self._recipe._replace(name=name, files=files_in(folder))
 
-    def recipe(self) -> Recipe | None:
-        """None if the source was not kept, or has changed since."""
+    def recipe(self, most_bytes: float) -> Recipe | None:
+        """None if the source was not kept, has changed since, or its files are larger."""
         if self._path is None:
             return self._recipe if self._recipe.files else None
-        if not self._stamp or _stamp(self._path) != self._stamp:
+        if not self._stamp or _stamp(self._path) != self._stamp or self._stamp[1] > most_bytes:
             return None
         try:
             paths = _paths_read(_compiler_with(self._recipe.settings + self._weights), self._path)
+            if sum(path.stat().st_size for path in paths.values()) > most_bytes:
+                return None
             files = {name: path.read_bytes() for name, path in paths.items()}
             newest = max(path.stat().st_ctime_ns for path in paths.values())
             if newest > self._time:

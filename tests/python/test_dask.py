@@ -193,6 +193,16 @@ def test_a_model_is_built_again_for_another_cpu(tmp_path, jets, monkeypatch):
     assert_array_equal(scores, emulator(jets))
 
 
+def test_a_pickle_is_built_again_after_any_number_of_hops(net):
+    """As in client.submit(model, x) and map_blocks, whose tasks pass through the scheduler."""
+    model = trijet.compile(net)
+    rebuild, (files, recipe) = pickle.loads(pickle.dumps(model)).__reduce__()
+    assert_answer(rebuild(files | {"libmodel.so": b"for another machine"}, recipe)(X), X)
+    assert model._packed(net.stat().st_size - 1)[1] is None
+    y = da.from_array(X, (999, -1)).map_blocks(model, dtype="f4")
+    assert_answer(y.compute(), X)
+
+
 def test_a_source_that_has_changed_is_not_sent(net):
     model = trijet.compile(net)
     files, recipe = packed(model)
