@@ -258,7 +258,7 @@ class ModelGraph(Graph):
         y = model(x)
         if type(y) is list or y.ndim != 2 or y.dtype is not port.dtype:
             return as_prediction(y if type(y) is list else [y], x)
-        return y[0] if len(y) == 1 else y
+        return y[0] if y.shape[0] == 1 else y
 
     def simulate(self, x: Any) -> Any:
         """As `predict`, through the written C++."""
