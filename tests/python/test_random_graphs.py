@@ -4,6 +4,7 @@ TRIJET_GRAPHS gives their seeds: a count, or FIRST:END. A message names a tensor
 """
 
 import ctypes
+import faulthandler
 import json
 import mmap
 import os
@@ -118,6 +119,7 @@ def survives(peer, feeds):
     """At some sizes onnxruntime divides by zero, so a child tries first."""
     if not (child := os.fork()):
         try:
+            faulthandler.disable()
             peer.run(None, feeds)
         finally:
             os._exit(0)
