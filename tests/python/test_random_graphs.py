@@ -140,6 +140,19 @@ def at_other_sizes(model, graph, peer, all_feeds):
     return [f"{name} for {shapes}" for name in differences(graph, results, wanted)]
 
 
+def test_a_concat_of_short_inputs_reads_only_them(cli, tmp_path):
+    """Their guarded loads tempt a compiler to read whole vectors."""
+    (tmp_path / "m.tj").write_text(
+        '%a = input "a" : f32[2]  %b = input "b" : f32[3]'
+        '  %y = concat %a, %b, %b {axis = 0}  output %y "y"'
+    )
+    cli("compile", "m.tj", "-o", "out")
+    a, b = np.float32([1, 2]), np.float32([3, 4, 5])
+    with closing(FencedModel(tmp_path / "out", [np.float32])) as model:
+        for at_end in (False, True):
+            assert model.run({"a": a, "b": b}, at_end)["y"].tolist() == [1, 2, 3, 4, 5, 3, 4, 5]
+
+
 @pytest.mark.parametrize("first", SEEDS[::PER_MODEL])
 def test_random_graphs(cli, tmp_path, first):
     graphs = [make_graph(seed, RULES) for seed in range(first, SEEDS.stop)[:PER_MODEL]]
