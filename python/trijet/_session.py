@@ -190,8 +190,13 @@ class InferenceSession:
         if run_options and run_options.terminate:
             raise Error("the run was not started, as its options say to terminate")
         results = self._model.run(input_feed)
+        if not output_names:
+            return results
         try:
-            return [results[self._places[n]] for n in output_names] if output_names else results
+            chosen = []
+            for name in output_names:  # a comprehension would cost more than a small model
+                chosen.append(results[self._places[name]])
+            return chosen
         except KeyError as error:
             known = ", ".join(self._places)
             raise Error(f"the model has no output {error}; its outputs are: {known}") from None
