@@ -2,7 +2,7 @@
 
     python scale_out.py
 
-Prints a Markdown table of the best of two runs. Both clusters are up throughout and take turns,
+Prints a Markdown table of the best of four runs. Both clusters are up throughout and take turns,
 after a run that loads the model. Each worker makes its own events, as if it read them from storage.
 """
 
@@ -20,7 +20,7 @@ from distributed import Client, LocalCluster
 import trijet
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ROWS, ROUNDS, BAR = 1 << 21, 2, 1.7
+ROWS, ROUNDS, BAR = 1 << 21, 4, 1.7
 Work = Callable[[Client, float], Any]  # on a share of the whole job
 
 
