@@ -3,10 +3,25 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import seeded
 from small_models import network
 
 ROOT = Path(__file__).parents[2]
 COMMAND = Path(os.environ.get("TRIJET_COMMAND", ROOT / "build" / "trijet"))
+
+
+def pytest_collectstart(collector):
+    seeded.start_from(collector.name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    seeded.start_from(fixturedef.argname)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    seeded.start_from(item.name)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,10 +4,9 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from seeded import RNG
 
 import trijet
-
-RNG = np.random.default_rng(0)
 
 
 def normal(*shape):

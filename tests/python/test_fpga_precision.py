@@ -7,15 +7,14 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx.helper import make_node
+from seeded import RNG
 from small_models import model_of, network
 
 import trijet
 
-RANDOM = np.random.default_rng(7)
-
 
 def normal(*shape, scale=1.0):
-    return (RANDOM.normal(size=shape) * scale).astype(np.float32)
+    return (RNG.normal(size=shape) * scale).astype(np.float32)
 
 
 def build(model, model_keys=None, *, by_name=None, by_class=None, **options):
@@ -52,7 +51,7 @@ def test_every_function_of_one_number_is_within_the_tolerance():
     model = model_of(nodes, {"x": ("float32", ["n", 4])}, outputs, {"half": np.float32(0.5)})
     built = build(model)
     for scale in (0.3, 3, 30):
-        x = RANDOM.uniform(-scale, scale, (500, 4)).astype(np.float32)
+        x = RNG.uniform(-scale, scale, (500, 4)).astype(np.float32)
         expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
         for name, got, wanted in zip(names, built.run({"x": x}), expected, strict=True):
             assert np.abs(got - wanted).max() < 0.02 * np.ptp(wanted), (name, scale)
@@ -106,7 +105,7 @@ def test_defaults_are_right_and_nothing_overflows(make):
     shape = [d.dim_value for d in model.graph.input[0].type.tensor_type.shape.dim[1:]]
     built = build(model)
     assert error_of(built, model, normal(100, *shape, scale=1.5)) < 0.02
-    assert not built.overflows({"x": RANDOM.choice([-32, 32], (200, *shape)).astype(np.float32)})
+    assert not built.overflows({"x": RNG.choice([-32, 32], (200, *shape)).astype(np.float32)})
 
 
 @pytest.mark.parametrize(
@@ -145,7 +144,7 @@ def test_an_input_may_hold_positions_in_two_tables_beside_numbers(with_samples):
         nodes.append(make_node("Gather", [f"{name}_table", f"{name}_at"], [f"{name}_row"]))
     nodes.append(make_node("Sum", ["a_row", "b_row", "number"], ["y"]))
     model = chain(nodes, [3], {"a_table": normal(5), "b_table": normal(100)})
-    columns = [RANDOM.integers(5, size=200), RANDOM.integers(100, size=200), RANDOM.random(200)]
+    columns = [RNG.integers(5, size=200), RNG.integers(100, size=200), RNG.random(200)]
     x = np.float32(columns).T
     assert error_of(build(model, samples=x if with_samples else None), model, x) < 0.01
 
@@ -154,7 +153,7 @@ def test_an_input_may_hold_positions_in_two_tables_beside_numbers(with_samples):
 def test_each_form_of_softmax_is_right(form):
     model = chain([make_node("Softmax", ["x"], ["y"], "s")], [5])
     by_name = {"s": {"Implementation": form}, "x": {"Precision": "fixed<14,4>"}}
-    x = RANDOM.uniform(-7.9, 7.9, (300, 5)).astype(np.float32)
+    x = RNG.uniform(-7.9, 7.9, (300, 5)).astype(np.float32)
     assert error_of(build(model, by_name=by_name), model, x) < 0.02
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from seeded import RNG
 
 import trijet
 
-RANDOM = np.random.default_rng(3)
-X = (RANDOM.integers(-2048, 2048, (2000, 4)) / 256).astype(np.float32)
+X = (RNG.integers(-2048, 2048, (2000, 4)) / 256).astype(np.float32)
 
 
 def both_ways(tmp_path, lines, **options):

@@ -7,6 +7,7 @@ import pytest
 from conftest import ROOT
 from onnx.helper import make_node, make_opsetid
 from onnx_text import assert_agrees_with_onnxruntime, parse
+from seeded import RNG
 from small_models import model_of
 from test_cpu_kernels import Graph, runnable_sets
 
@@ -20,11 +21,10 @@ fused_skip_norm gelu groupnorm conv depthwise conv_transpose max_pool avg_pool l
 fused_layernorm_matmul fused_skip_layernorm"""
 
 EXAMPLE = ROOT / "examples" / "plugin"
-random = np.random.default_rng(0)
 
 
 def normal(*shape):
-    return random.normal(size=shape).astype(np.float32)
+    return RNG.normal(size=shape).astype(np.float32)
 
 
 def sigmoid(x):
@@ -88,7 +88,7 @@ def cases():
     phases = np.arange(5)[:, None] / 100 ** (np.arange(0, 8, 2) / 8)
     waves = np.concatenate([np.sin(phases), np.cos(phases)], -1)
     yield "sinusoidal_embed", [np.arange(5)], {"width": 8, "base": 100.0}, [waves]
-    logits, shares = 3 * normal(40, 101), random.random(40, np.float32)
+    logits, shares = 3 * normal(40, 101), RNG.random(40, np.float32)
     for options in (
         {},
         {"top_k": 7},

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from onnx_text import RNG, assert_agrees_with_onnxruntime, normal, parse
+from onnx_text import assert_agrees_with_onnxruntime, normal, parse
+from seeded import RNG
 
 import trijet
 

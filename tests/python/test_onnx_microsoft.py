@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx_text import RNG, assert_agrees_with_onnxruntime, normal, parse
+from onnx_text import assert_agrees_with_onnxruntime, normal, parse
 from onnxruntime import quantization
+from seeded import RNG
 
 import trijet
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_text import normal, parse
+from seeded import RNG
 
 import trijet
 
@@ -43,5 +44,7 @@ def test_sorting_is_refused_by_name():
 def test_a_rounded_input_is_named_as_the_cause_of_an_error():
     body = "s = Mul(x, w)\n q = QuantizeLinear(s, step)\n y = DequantizeLinear(q, step)"
     model = parse("(float[n,8] x) => (float y)", body, w=np.float32(0.7), step=np.float32(1))
+    # The products lie a hair to either side of where the quantizer steps.
+    samples = (RNG.integers(-3, 3, (64, 8)) + 0.5) / 0.7 + normal(64, 8) * 1e-6
     with pytest.warns(RuntimeWarning, match="give each input a Precision"):
-        trijet.compile(model, target="hls", samples=normal(2000, 8))
+        trijet.compile(model, target="hls", samples=samples.astype(np.float32))
