@@ -130,11 +130,11 @@ RT_INLINE vf v_exp2_below_one(vf x)
 /* erfc(t) = 2^(t p(t)) for t >= 0. */
 RT_INLINE vf v_one_plus_erf(vf x)
 {
-    vf t = v_at_most(v_splat(11), v_abs(x));
-    vf tail = v_exp2_below_one(t
-                               * V_POLYNOMIAL(t, -1.80021914e-06F, 2.28309582e-05F, 0.000137273339F,
-                                              -0.00391633762F, 0.0314435251F, -0.150123343F,
-                                              -0.918039083F, -1.62793612F));
+    vf t = v_at_most(v_splat(10.25F), v_abs(x));
+    vf p = V_POLYNOMIAL(t, 2.23826691e-09F, -1.09918574e-07F, 2.2601198e-06F, -2.46053387e-05F,
+                        0.000139080395F, -0.0001630068F, -0.00355125614F, 0.031292852F,
+                        -0.150165379F, -0.918000937F, -1.62794101F);
+    vf tail = v_exp2_below_one(t * p);
     return v_select(x < 0, tail, 2 - tail);
 }
 

@@ -136,7 +136,7 @@ static tj_status disagreement(const tj_trial *t, const tj_verdict *verdict)
 
 /* A chain of kernels hides the tensors within it, so the search is made again with no chains. If
  * the model is then right, the fault is the chain's. */
-static tj_status locate(cli_call *call, const tj_graph *graph, const tj_trial *trial,
+static tj_status locate(cli_call *call, const tj_reference *reference, const tj_trial *trial,
                         const tj_verdict *verdict)
 {
     const json_t *kernels = json_object_get(trial->model->folder.manifest, "kernels");
@@ -147,7 +147,7 @@ static tj_status locate(cli_call *call, const tj_graph *graph, const tj_trial *t
     tj_verdict finer;
     tj_put_attr(&call->compiler->arena, &call->compiler->settings, TJ_INT("apart", 1));
     TJ_TRY(run_once(call, CHECK_SIZE, &apart));
-    TJ_TRY(tj_trial_check(&apart, graph, &finer));
+    TJ_TRY(tj_trial_check(&apart, reference, &finer));
     return finer.agrees ? disagreement(trial, verdict) : disagreement(&apart, &finer);
 }
 
@@ -215,6 +215,7 @@ tj_status cli_check(cli_call *call)
 {
     tj_source source;
     tj_graph *graph;
+    tj_reference reference;
     tj_trial trial;
     tj_verdict verdict;
     TJ_TRY(tj_source_read(call->arena, call->operand, &source));
@@ -223,7 +224,8 @@ tj_status cli_check(cli_call *call)
     TJ_TRY(run_once(call, CHECK_SIZE, &trial));
     tj_report(&call->compiler->progress, "interpreting", 0, 1);
     TJ_TRY(tj_import(call->compiler, call->arena, &source, &graph, NULL));
-    TJ_TRY(tj_trial_check(&trial, graph, &verdict));
+    TJ_TRY(tj_reference_of(call->compiler, graph, &reference));
+    TJ_TRY(tj_trial_check(&trial, &reference, &verdict));
     cli_table table =
         cli_table_new(call->arena, TJ_NAMES("output", "type", ">error", ">limit", ""));
     for (int i = 0; i < trial.output_tensors.count; i++) {
@@ -236,5 +238,5 @@ tj_status cli_check(cli_call *call)
     }
     cli_print("inputs: %s\n", inputs_text(&trial));
     cli_print_table(&table);
-    return verdict.agrees ? TJ_OK : locate(call, graph, &trial, &verdict);
+    return verdict.agrees ? TJ_OK : locate(call, &reference, &trial, &verdict);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "driver/compiler.h"
 #include "driver/error.h"
 #include "driver/trial.h"
 #include "ir/interpret.h"
@@ -83,36 +84,62 @@ static tj_status find_first_kernel(const tj_trial *t, const tj_graph *graph, tj_
     return tj_status_of(t->arena, tj_run_observed(t->model, t->inputs, t->outputs, see_kernel, &s));
 }
 
-/* Moving and widening halves is exact, and so is a cast to them. */
-static tj_kind half_computed_by(const tj_node *node)
+static tj_kind half_in(const tj_node *node)
 {
     tj_kind kind = node->output_count ? node->out->type.elem.kind : TJ_F32;
-    bool is_exact = !node->input_count || node->op == &tj_op_map[TJ_CAST] || tj_read_of(node);
-    return !is_exact && (kind == TJ_F16 || kind == TJ_BF16) ? kind : TJ_F32;
+    return kind == TJ_F16 || kind == TJ_BF16 ? kind : TJ_F32;
 }
 
-/* By value: the coarsest of f32, f16 and bf16 that it was computed through. A target may round such
- * arithmetic in other places than the interpreter does. */
-static tj_kind *arithmetic_of(tj_arena *arena, const tj_graph *graph)
+static tj_kind half_computed_by(const tj_node *node)
 {
-    tj_kind *kinds = TJ_NEW(arena, tj_kind, graph->value_count);
+    bool is_exact = !node->input_count || node->op == &tj_op_map[TJ_CAST] || tj_read_of(node);
+    return is_exact ? TJ_F32 : half_in(node);
+}
+
+/* Where a computed value lies near a tie, the order of a sum decides which way it rounds. */
+static tj_kind half_rounded_by(const tj_node *node)
+{
+    bool is_rounding = node->op == &tj_op_map[TJ_CAST] && node->in[0]->node->input_count;
+    return is_rounding ? half_in(node) : half_computed_by(node);
+}
+
+/* By output: the coarsest kind that `kind_of` gives for a node on the way to it. */
+static tj_kind *coarsest_behind(const tj_graph *graph, tj_kind (*kind_of)(const tj_node *))
+{
+    tj_kind *kinds = TJ_NEW(graph->module->arena, tj_kind, graph->value_count);
     TJ_EACH_NODE(node, graph) {
-        tj_kind kind = half_computed_by(node);
+        tj_kind kind = kind_of(node);
         for (int i = 0; i < node->input_count; i++)
             kind = tj_max(kind, kinds[node->in[i]->id]);
         for (int i = 0; i < node->op->region_count; i++) {
             tj_nodes inner = tj_all_nodes(node->regions[i]);
             for (int k = 0; k < inner.count; k++)
-                kind = tj_max(kind, half_computed_by(inner.at[k]));
+                kind = tj_max(kind, kind_of(inner.at[k]));
         }
         for (int i = 0; i < node->output_count; i++)
             kinds[node->out[i].id] = kind;
     }
-    return kinds;
+    tj_kind *outputs = TJ_NEW(graph->module->arena, tj_kind, graph->output->input_count);
+    for (int i = 0; i < graph->output->input_count; i++)
+        outputs[i] = kinds[graph->output->in[i]->id];
+    return outputs;
 }
 
-tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdict *verdict)
+tj_status tj_reference_of(const trijet_compiler *compiler, tj_graph *graph, tj_reference *reference)
 {
+    *reference = (tj_reference){graph, coarsest_behind(graph, half_computed_by)};
+    if (!compiler->target->widening)
+        return TJ_OK;
+    TJ_TRY(tj_apply_flow(compiler->registry, graph, compiler->target->widening, TJ_REAPPLY_NONE));
+    const tj_kind *still_rounded = coarsest_behind(graph, half_rounded_by);
+    for (int i = 0; i < graph->output->input_count; i++)
+        reference->precisions[i] = tj_min(reference->precisions[i], still_rounded[i]);
+    return TJ_OK;
+}
+
+tj_status tj_trial_check(const tj_trial *trial, const tj_reference *reference, tj_verdict *verdict)
+{
+    const tj_graph *graph = reference->graph;
     int count = trial->output_tensors.count;
     if (graph->inputs.count != trial->model->signature.input_count
         || graph->output->input_count != count)
@@ -120,7 +147,6 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdic
     tj_tensor *wanted = TJ_NEW(trial->arena, tj_tensor, count);
     *verdict = (tj_verdict){TJ_NEW(trial->arena, tj_difference, count), true, -1};
     TJ_TRY(interpret(trial, graph, NULL, wanted));
-    const tj_kind *arithmetic = arithmetic_of(trial->arena, graph);
     for (int i = 0; i < count; i++) {
         const tj_tensor *got = &trial->output_tensors.at[i].tensor;
         bool alike = got->rank == wanted[i].rank && got->blob->size == wanted[i].blob->size
@@ -129,7 +155,7 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdic
             alike ? tj_compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
         verdict->outputs[i] =
             tj_at_precision(verdict->outputs[i], tj_setting(graph->module, "precision"));
-        tj_attr own = TJ_TYPE("precision", TJ_ELEM(arithmetic[graph->output->in[i]->id]));
+        tj_attr own = TJ_TYPE("precision", TJ_ELEM(reference->precisions[i]));
         verdict->outputs[i] = tj_at_precision(verdict->outputs[i], &own);
         verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
     }

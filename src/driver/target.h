@@ -13,6 +13,7 @@ typedef struct {
     const tj_hardware *hardware;                                    /* or null */
     /* May be null. Adds the settings that it works out for itself, once it has been chosen. */
     tj_status (*settle)(tj_arena *arena, tj_attrs *settings);
+    const char *widening;    /* the flow, if any, that turns its arithmetic on halves into f32 */
     bool has_fp16, has_bf16; /* as its precision */
     bool is_simulated;       /* its times mean nothing */
     /* May be null. As tj_cpu_measure_roofline. */

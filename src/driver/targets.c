@@ -10,7 +10,7 @@
 #include "targets/fpga/verilog/verilog.h"
 
 const tj_target tj_targets[] = {
-    {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write, .has_bf16 = true,
+    {"cpu", "cpu:compile", tj_cpu_register, tj_cpu_write, .widening = "cpu:widen", .has_bf16 = true,
      .measure_roofline = tj_cpu_measure_roofline},
     {"cuda", "cuda:compile", tj_cuda_register, tj_cuda_write, .settle = tj_cuda_settle,
      .has_fp16 = true, .has_bf16 = true},

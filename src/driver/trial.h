@@ -46,7 +46,15 @@ typedef struct {
     tj_difference kernel_difference;
 } tj_verdict;
 
-tj_status tj_trial_check(const tj_trial *trial, const tj_graph *graph, tj_verdict *verdict);
+typedef struct {
+    const tj_graph *graph;
+    tj_kind *precisions; /* by output: f16 or bf16, if it rests on rounding to that, or else f32 */
+} tj_reference;
+
+/* Changes an imported graph to round only where the compiler's target does. */
+tj_status tj_reference_of(const trijet_compiler *compiler, tj_graph *graph,
+                          tj_reference *reference);
+tj_status tj_trial_check(const tj_trial *trial, const tj_reference *reference, tj_verdict *verdict);
 
 /* The same for an emulator, on its first samples. */
 

@@ -190,6 +190,26 @@ void tj_map_cells(const tj_node *map, tj_cell *const *operands, int count)
     convert_cells(operands[0], count, from, is_half && fn != TJ_CAST ? TJ_ELEM(TJ_F32) : to);
 }
 
+const tj_node *tj_raised_by_one(const tj_node *node)
+{
+    for (int i = 0; i < 2 && tj_fn_of(node) == TJ_ADD; i++) {
+        const tj_value *odd = node->in[i];
+        double number;
+        if ((tj_is(odd, &tj_op_map[TJ_ERF]) || tj_is(odd, &tj_op_map[TJ_TANH]))
+            && tj_type_equal(&odd->type, &node->out->type) && odd->type.elem.kind == TJ_F32
+            && tj_is_scalar(node->in[!i], &number) && number == 1)
+            return odd->node;
+    }
+    return NULL;
+}
+
+void tj_raise_cells(const tj_node *odd, tj_cell *cells, int count)
+{
+    bool is_erf = tj_fn_of(odd) == TJ_ERF;
+    for (int i = 0; i < count; i++)
+        cells[i].f = (float)(is_erf ? erfc(-cells[i].f) : 2 / (1 + exp(-2 * cells[i].f)));
+}
+
 void tj_combine_cells(tj_fn fn, tj_elem elem, tj_cell *totals, const tj_cell *items, int count)
 {
     loops[fn](elem, totals, items, NULL, count);

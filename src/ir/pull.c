@@ -150,6 +150,13 @@ static int pull_index(tj_machine *m, const tj_item *item, line *where, int count
 
 static int pull_map(tj_machine *m, const tj_item *item, line *where, int count, tj_cell *cells)
 {
+    const tj_node *odd = tj_raised_by_one(item->node);
+    const tj_item *unraised = odd ? item->in[item->node->in[1] == odd->out] : NULL;
+    if (unraised && !unraised->tensor.blob) {
+        tj_pull_broadcast(m, unraised->in[0], where, item->tensor.rank, count, cells);
+        tj_raise_cells(odd, cells, count);
+        return count;
+    }
     tj_cell second[ROW], third[ROW], *operands[] = {cells, second, third};
     for (int i = 0; i < item->input_count && i < TJ_COUNT(operands); i++)
         tj_pull_broadcast(m, item->in[i], where, item->tensor.rank, count, operands[i]);

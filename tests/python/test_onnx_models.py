@@ -1,6 +1,7 @@
 """What ONNX's node cases leave out: symbolic sizes, scopes, functions and external data."""
 
 import itertools
+import math
 
 import numpy as np
 import onnx
@@ -280,12 +281,26 @@ def test_the_experimental_operators_of_old_converters():
     assert_agrees_with_onnxruntime(model, {"x": normal(1, 2, 5, 6)})
 
 
-def test_check_holds_each_output_to_the_limit_of_its_arithmetic(cli, tmp_path):
+def test_check_widens_a_limit_only_behind_rounding_in_halves(cli, tmp_path):
     body = """h = Cast<to = 10>(x) a = MatMul(h, w) b = MatMul(a, w) halves = Cast<to = 1>(b)
-        v = Cast<to = 1>(w) floats = MatMul(x, v)"""
-    w = (normal(64, 64) / 8).astype("f2")
-    onnx.save(
-        parse("(float[4, 64] x) => (float halves, float floats)", body, w=w), tmp_path / "m.onnx"
-    )
-    rows = [line.split() for line in cli("check", "m.onnx").stdout.splitlines()[-2:]]
-    assert [(row[0], float(row[-2])) for row in rows] == [("halves", 1e-2), ("floats", 1e-4)]
+        v = Cast<to = 1>(w) floats = MatMul(x, v)
+        n = Tanh(halves) m = Cast<to = 10>(n) c = MatMul(m, w) mixed = Cast<to = 1>(c)"""
+    signature = "(float[4, 64] x) => (float halves, float floats, float mixed)"
+    onnx.save(parse(signature, body, w=(normal(64, 64) / 8).astype("f2")), tmp_path / "m.onnx")
+    rows = [line.split() for line in cli("check", "m.onnx").stdout.splitlines()[-3:]]
+    limits = {row[0]: float(row[-2]) for row in rows}
+    assert limits == {"halves": 1e-4, "floats": 1e-4, "mixed": 1e-2}
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_a_gelus_tail_keeps_its_digits(cli, tmp_path, form):
+    model = parse("(float[n] x) => (float y)", f'y = Gelu<approximate = "{form}">(x)', 20)
+    x = np.linspace(-12.7 if form == "none" else -9.8, 6, 20_000, dtype="f4").astype("f8")
+    if form == "none":
+        wanted = x * np.vectorize(math.erfc)(-x / 2**0.5) / 2
+    else:
+        wanted = x / (1 + np.exp(-2 * (2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+    np.testing.assert_allclose(trijet.compile(model)(x.astype("f4")), wanted, rtol=1e-4)
+    onnx.save(model, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", np.float32([-9, -9.1]))
+    cli("check", "m.onnx", "-i", "x.npy")

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "codegen/c_text.h"
+#include "ir/maps.h"
 #include "ir/view.h"
 #include "targets/cpu/element_parts.h"
 
@@ -51,20 +52,6 @@ static const char *vector_form(const tj_emitter *e, const tj_node *node)
     return fn == TJ_CAST && tj_is_mask(node->out) ? "%s != 0" : vector_forms[fn];
 }
 
-/* The erf or tanh to which a node adds 1, or null. */
-static const tj_node *raised_by_one(const tj_node *node)
-{
-    for (int i = 0; i < 2 && tj_fn_of(node) == TJ_ADD; i++) {
-        const tj_value *odd = node->in[i];
-        double number;
-        if ((tj_is(odd, &tj_op_map[TJ_ERF]) || tj_is(odd, &tj_op_map[TJ_TANH]))
-            && tj_type_equal(&odd->type, &node->out->type) && odd->type.elem.kind == TJ_F32
-            && tj_is_scalar(node->in[!i], &number) && number == 1)
-            return odd->node;
-    }
-    return NULL;
-}
-
 static tj_element emit_raised(tj_emitter *e, const tj_node *odd, const tj_dims *index)
 {
     tj_element x = tj_emit_element(e, odd->in[0], index);
@@ -75,8 +62,8 @@ static tj_element emit_raised(tj_emitter *e, const tj_node *odd, const tj_dims *
 
 tj_element tj_map_element(tj_emitter *e, const tj_node *node, const tj_dims *index)
 {
-    if (raised_by_one(node))
-        return emit_raised(e, raised_by_one(node), index);
+    if (tj_raised_by_one(node))
+        return emit_raised(e, tj_raised_by_one(node), index);
     bool is_vector = tj_varies_by_lane(e, index);
     const tj_value *steps;
     const char *levels = is_vector ? tj_quantization_form(e->kernel, node, &steps) : NULL;
