@@ -43,6 +43,11 @@ tj_value *tj_pad_axis(tj_builder *b, tj_value *x, int axis, tj_expr before, tj_e
 tj_value *tj_split_axis(tj_builder *b, tj_value *x, int axis, tj_expr outer, tj_expr inner);
 /* Makes one axis of those in [begin, end). */
 tj_value *tj_merge_axes(tj_builder *b, tj_value *x, int begin, int end);
+/* Once a builder has failed, ranks are 0, so an axis that is counted from one may be negative. */
+static inline unsigned tj_axis_bit(int axis)
+{
+    return axis < 0 ? 0 : 1U << axis;
+}
 /* A bit for each axis of x from `first` on. */
 unsigned tj_axes_from(const tj_value *x, int first);
 tj_value *tj_filled(tj_builder *b, tj_elem elem, tj_dims shape, double value);

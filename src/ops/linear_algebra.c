@@ -33,7 +33,7 @@ static tj_value *eliminate(tj_builder *b, tj_value *x, tj_value *step, tj_value 
     tj_value *chosen = TJ_APPLY(b, &tj_op_argmax, TJ_IN(sizes), TJ_WITH(TJ_INT("axis", down)));
     tj_value *is_chosen = tj_map2(b, TJ_EQUAL, rows, chosen);
     tj_value *pivot =
-        tj_reduce(b, TJ_ADD, tj_select(b, is_chosen, x, tj_like(b, x, 0)), 1U << down);
+        tj_reduce(b, TJ_ADD, tj_select(b, is_chosen, x, tj_like(b, x, 0)), tj_axis_bit(down));
     tj_value *lead = line_at(b, pivot, step, -1), *opposite = tj_map(b, TJ_NEG, lead);
     *factor = tj_select(b, tj_map2(b, TJ_EQUAL, chosen, step), lead, opposite);
     pivot = tj_div(b, pivot, lead);

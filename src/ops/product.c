@@ -37,11 +37,11 @@ static tj_value *matmul_body(tj_builder *b, const tj_node *node)
     x = tj_unsqueeze(b, tj_with_rank(b, x, 2), -1);
     y = tj_unsqueeze(b, has_columns ? y : tj_unsqueeze(b, y, -1), -3);
     int inner = (int)tj_max(tj_max(tj_rank(x), tj_rank(y)) - 2, 1);
-    unsigned dropped =
-        1U << inner | (unsigned)!has_rows << (inner - 1) | (unsigned)!has_columns << (inner + 1);
+    unsigned dropped = tj_axis_bit(inner) | (has_rows ? 0 : tj_axis_bit(inner - 1))
+                       | (has_columns ? 0 : tj_axis_bit(inner + 1));
     /* Sizes that are only checked to be equal must also be written alike. */
     y = tj_narrow(b, y, -2, tj_number(b->exprs, 0), tj_dim(x, -2));
-    return tj_squeeze(b, tj_contract(b, x, y, 1U << inner), dropped);
+    return tj_squeeze(b, tj_contract(b, x, y, tj_axis_bit(inner)), dropped);
 }
 
 const tj_op tj_op_matmul = {

@@ -119,7 +119,7 @@ static tj_value *sum_from(tj_builder *b, tj_value *scores, tj_value *weights, tj
 {
     tj_value *counts = tj_map2(b, TJ_LESS_EQUAL, threshold, scores);
     return tj_reduce(b, TJ_ADD, tj_select(b, counts, weights, tj_like(b, weights, 0)),
-                     1U << (tj_rank(scores) - 1));
+                     tj_axis_bit(tj_rank(scores) - 1));
 }
 
 /* Zeroes the weights of all but the fewest highest scores whose `measure` sums to `needed`. The
@@ -158,12 +158,13 @@ static tj_value *token_at(tj_builder *b, tj_value *weights, tj_value *share)
     int last = tj_rank(weights) - 1;
     tj_value *positions = tj_positions(b, weights, last);
     tj_value *is_possible = tj_map2(b, TJ_LESS, tj_like(b, weights, 0), weights);
-    tj_value *fallback = tj_reduce(
-        b, TJ_MAX, tj_select(b, is_possible, positions, tj_like(b, positions, 0)), 1U << last);
-    tj_value *goal = tj_mul(b, share, tj_reduce(b, TJ_ADD, weights, 1U << last));
+    tj_value *fallback =
+        tj_reduce(b, TJ_MAX, tj_select(b, is_possible, positions, tj_like(b, positions, 0)),
+                  tj_axis_bit(last));
+    tj_value *goal = tj_mul(b, share, tj_reduce(b, TJ_ADD, weights, tj_axis_bit(last)));
     tj_value *passes = tj_map2(b, TJ_LESS, goal, TJ_APPLY(b, &tj_op_cumsum, TJ_IN(weights)));
     passes = tj_map2(b, TJ_AND, passes, is_possible);
-    return tj_reduce(b, TJ_MIN, tj_select(b, passes, positions, fallback), 1U << last);
+    return tj_reduce(b, TJ_MIN, tj_select(b, passes, positions, fallback), tj_axis_bit(last));
 }
 
 static tj_value *sample_body(tj_builder *b, const tj_node *node)
@@ -175,7 +176,7 @@ static tj_value *sample_body(tj_builder *b, const tj_node *node)
         return tj_reject(b,
                          "sample needs an axis of tokens, a temperature and a top_k that are not "
                          "negative, and a positive top_p");
-    unsigned tokens = 1U << (tj_rank(x) - 1);
+    unsigned tokens = tj_axis_bit(tj_rank(x) - 1);
     tj_require(b, tj_offset(tj_dim(x, -1), -1), "there are no tokens to sample");
     if (temperature == 0)
         return tj_squeeze(b, TJ_APPLY(b, &tj_op_argmax, TJ_IN(x)), tokens);

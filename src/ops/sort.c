@@ -131,7 +131,8 @@ static void keep_first(tj_builder *b, tj_value **state)
     int last = tj_rank(state[IS_LEFT]) - 1;
     tj_value *boxes = state[BOXES], *own = tj_positions(b, state[IS_LEFT], last);
     tj_value *end = tj_size_scalar(b, tj_offset(tj_dim(boxes, -1), -1), own->type.elem);
-    tj_value *first = tj_reduce(b, TJ_MIN, tj_select(b, state[IS_LEFT], own, end), 1U << last);
+    tj_value *first =
+        tj_reduce(b, TJ_MIN, tj_select(b, state[IS_LEFT], own, end), tj_axis_bit(last));
     tj_value *best = tj_take_along(b, boxes, first, last + 1), *both = shared_area(b, boxes, best);
     tj_value *either = shared_area(b, boxes, boxes);
     either = tj_sub(b, tj_add(b, either, shared_area(b, best, best)), both);

@@ -244,6 +244,7 @@ def test_a_pool_whose_divisor_is_in_doubt_is_refused():
     [
         ("float[1, 1, 3, 3] x, float[1, 2, 2, 2] g", "GridSample<mode = 1>(x, g)", "mode"),
         ("float[1, 1, 2, 2, 2, 2] x, float[1, 64, 1, 1, 1, 1] g", "DeformConv(x, x, g)", "3 axes"),
+        ("float[2, 16] x", "Det(x)", "the sides of the matrix"),
         ("float[1, 4, 1] x", "DFT<axis = [1]>(x)", "axis"),
         ("float[2] x", "Constant<value_ints = [3]>() z, i = TopK(x, y)", "k is larger"),
     ],

@@ -98,7 +98,7 @@ static tj_value *import_attention(tj_builder *b, tj_keras_layer *l)
     if (!read_inputs(b, l, in))
         return NULL;
     int rank = tj_rank(in[QUERY].value), width = tj_keras_int(l->o, "key_dim", 0);
-    unsigned middle = tj_axes_from(in[QUERY].value, 1) & ~(1U << (rank - 1));
+    unsigned middle = tj_axes_from(in[QUERY].value, 1) & ~tj_axis_bit(rank - 1);
     if (tj_keras_axes(l->o, "attention_axes", rank, middle) != middle)
         return tj_reject(b, "attention_axes must be all the axes between the first and the last");
     tj_keras_allow(l->o, TJ_KERAS_NAMES("dropout", "output_shape", "query_shape", "key_shape",

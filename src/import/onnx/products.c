@@ -54,7 +54,8 @@ static tj_value *import_grouped_matmul(tj_builder *b, tj_onnx_node *n)
     tj_value *w = tj_widen(b, tj_gather(b, n->in[1], groups, 0));
     tj_require_equal(b, tj_dim(x, 1), tj_dim(w, inner), "the inner dimensions of a matrix product");
     x = tj_unsqueeze(b, tj_unsqueeze(b, x, 1), 5 - inner);
-    tj_value *y = tj_squeeze(b, tj_reduce(b, TJ_ADD, tj_mul(b, x, w), 1U << inner), 1U << inner);
+    tj_value *y = tj_squeeze(b, tj_reduce(b, TJ_ADD, tj_mul(b, x, w), tj_axis_bit(inner)),
+                             tj_axis_bit(inner));
     y = n->in[3] ? tj_add(b, y, tj_widen(b, tj_gather(b, n->in[3], groups, 0))) : y;
     return tj_cast(b, y, n->in[0]->type.elem);
 }
