@@ -52,8 +52,15 @@ def test_wrong_shapes_are_named(shapes, message):
         trijet.compile(nn.Linear(4, 2), example=torch.ones(3, 4), shapes=shapes)
 
 
+SPECIAL = torch.tensor([0.0, -0.0, 1, -2.5, 1e30, torch.inf, -torch.inf, torch.nan])
+OF_SPECIAL_VALUES = [torch.angle, torch.signbit] + [
+    lambda x, f=f: f(x[:, None], x)
+    for f in (torch.hypot, torch.fmax, torch.fmin, torch.copysign, torch.heaviside, torch.xlogy)
+]
+
+
 class Mistranslated(nn.Module):
-    def forward(self, x, index):
+    def forward(self, x, index, special):
         return (
             functional.avg_pool2d(x, 2, divisor_override=3),
             torch.expm1(x * 1e-8) * 1e8,
@@ -72,19 +79,49 @@ class Mistranslated(nn.Module):
             x.log().sign(),
             torch.baddbmm(x.log(), x, x, beta=0, alpha=2),
             (x.double() * 0.1 - x.double() / 10) * 1e9,
+            (x.relu() + 1e-9).log(),
+            (index * 1.000005 - index) * 1e4,
+            functional.embedding_bag(index[1], x[0, :3], mode="sum", padding_idx=-1),
+            functional.logsigmoid(x * 200),
+            functional.interpolate(x[None], None, (0.7, 1.7), "bilinear", antialias=True),
+            functional.interpolate(x[None], (3, 5), None, "bicubic", antialias=True),
+            *functional.adaptive_max_pool2d(x, (3, 1), return_indices=True),
+            functional.adaptive_avg_pool3d(x[None], (1, 3, 5)),
+            x.cumprod(1).squeeze(1),
+            torch.cdist(x, x.flip(1), 1),
+            x.argsort(stable=True),
+            torch.special.log_ndtr(x * 20),
+            (x * 3).erfc().log().clamp(min=-50) / 100,
+            *(f(special) for f in OF_SPECIAL_VALUES),
         )
 
 
 @pytest.mark.parametrize("door", ["export", "torch.compile"])
 def test_operators_that_the_exporter_gets_wrong(door):
-    torch.manual_seed(0)
-    module, inputs = Mistranslated(), (torch.randn(2, 4, 4), torch.randint(3, (2, 3, 4)))
+    module, inputs = Mistranslated(), (torch.randn(2, 4, 4), torch.randint(3, (2, 3, 4)), SPECIAL)
     if door == "export":
         fast = trijet.compile(module, example=inputs)
     else:
         fast = torch.compile(module, backend="trijet")
     for got, wanted in zip(fast(*inputs), module(*inputs), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
+
+
+class BiasedAttention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bias = nn.Parameter(torch.randn(1, 2, 5, 5))
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+    def forward(self, x):
+        heads = x.view(3, 5, 2, 4).transpose(1, 2)
+        mixed = functional.scaled_dot_product_attention(heads, heads, heads, self.bias)
+        return self.layer(mixed.transpose(1, 2).contiguous().view(3, 5, 8))
+
+
+def test_attention_with_a_learned_bias():
+    module, x = BiasedAttention().eval(), torch.randn(3, 5, 8)
+    np.testing.assert_allclose(trijet.compile(module, example=x)(x), module(x).detach(), atol=1e-5)
 
 
 def test_tensors_as_inputs():

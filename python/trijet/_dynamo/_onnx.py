@@ -62,7 +62,7 @@ def decompositions() -> dict[Any, Any]:
     del table[torch.ops.aten.lift_fresh.default]  # tracing needs it to see a constant
     seeded = torch.Tag.nondeterministic_seeded
     kept = {op: table[op] for op in table if seeded not in op.tags}
-    return {**kept, **corrections.DECOMPOSITIONS, **DECOMPOSITIONS}
+    return corrections.corrected(kept) | DECOMPOSITIONS
 
 
 def _refuse_unknown(module: Any) -> None:

@@ -51,12 +51,15 @@ def _export(module: Any, example: Any, shapes: Shapes, path: str) -> None:
     given = dict(zip(names, arguments, strict=False)) | keywords
     tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
     axes = sizes.open_axes(tensors, shapes).dynamic_shapes(module, *example) if shapes else None
-    options = {"verbose": False, "custom_translation_table": corrections.TRANSLATIONS}
-    exported = torch.onnx.export(module, arguments, kwargs=keywords, dynamic_shapes=axes, **options)
-    first = exported.exported_program
-    if any(map(corrections.applies, first.graph.nodes)):
-        corrected = first.run_decompositions(corrections.DECOMPOSITIONS)
-        exported = torch.onnx.export(corrected, **options)
+    options = {
+        "custom_translation_table": corrections.TRANSLATIONS,
+        "dynamic_shapes": axes,
+        "optimize": False,  # or it takes x + 1e-9 and x * 1.00001 for x
+        "verbose": False,
+    }
+    # With gradients on, attention under a learned bias changes its strides between two tracings.
+    with corrections.in_exporter(), torch.no_grad():
+        exported = torch.onnx.export(module, arguments, kwargs=keywords, **options)
     if shapes:
         sizes.keep_open(exported, module, example, tensors, shapes)
     _name_outputs(exported)

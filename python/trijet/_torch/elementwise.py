@@ -1,0 +1,162 @@
+"""Functions of each element that the exporter lacks, or gets wrong at some values."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND as PROMOTION
+from torch._prims_common import elementwise_dtypes
+
+aten = torch.ops.aten
+
+
+def _expm1(x: Any) -> Any:
+    half = torch.tanh(x / 2)
+    return torch.where(x.abs() < 1, 2 * half / (1 - half), x.exp() - 1)
+
+
+def _log1p(x: Any) -> Any:
+    """The quotient makes up for what 1 + x rounded away."""
+    total = 1 + x
+    near = torch.where(total == 1, x, total.log() * (x / (total - 1)))
+    return torch.where(x.abs() < 1, near, total.log())
+
+
+def _promoted(for_floats: Callable[..., Any], for_integers: Any, *operands: Any) -> Any:
+    """Calls either with tensors of one type. Without `for_integers`, those become floats."""
+    kind = PROMOTION.DEFAULT if for_integers else PROMOTION.INT_TO_FLOAT
+    wide, result = elementwise_dtypes(*operands, type_promotion_kind=kind)
+    given = [x for x in operands if isinstance(x, torch.Tensor)]
+    if not wide.is_floating_point and len(given) == len(operands):
+        return NotImplemented
+    like = {"dtype": wide, "device": given[0].device}
+    tensors = [
+        x.to(wide) if isinstance(x, torch.Tensor) else torch.scalar_tensor(x, **like)
+        for x in operands
+    ]
+    return (for_floats if wide.is_floating_point else for_integers)(*tensors).to(result)
+
+
+def _has_minus(x: Any) -> Any:
+    return (x < 0) | (1 / x < 0)
+
+
+def _signbit(x: Any) -> Any:
+    return _has_minus(x) if x.is_floating_point() else x < 0
+
+
+def _copysign(x: Any, sign: Any) -> Any:
+    return torch.where(_has_minus(x) == _has_minus(sign), x, -x)
+
+
+def _angle(x: Any) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    return torch.where(x.isnan(), x, _has_minus(x).to(x.dtype) * math.pi)
+
+
+def _hypot(x: Any, y: Any) -> Any:
+    large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
+    length = torch.where(large == 0, large, large * (1 + (small / large) ** 2).sqrt())
+    return torch.where(x.isinf() | y.isinf(), math.inf, length)
+
+
+def _without_nan(choose: Any, x: Any, y: Any) -> Any:
+    return choose(torch.where(x != x, y, x), torch.where(y != y, x, y))
+
+
+def _heaviside(x: Any, at_zero: Any) -> Any:
+    return torch.where(x == 0, at_zero, (x > 0).to(x.dtype))
+
+
+def _xlogy(x: Any, y: Any) -> Any:
+    return torch.where((x == 0) & ~y.isnan(), 0, x * y.log())
+
+
+def _atan2(y: Any, x: Any) -> Any:
+    """The exporter's is wrong on the axes: -pi for (0, -1)."""
+    angle = torch.where(y.abs() == x.abs(), (y != 0).to(y.dtype), (y / x).abs()).atan()
+    angle = torch.where(_has_minus(x), math.pi - angle, angle)
+    return torch.where(_has_minus(y), -angle, angle)
+
+
+def _overshoots(rest: Any, divisor: Any) -> Any:
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
+def _remainder(x: Any, divisor: Any) -> Any:
+    """The exporter rounds the quotient first, so that 1 % 0.1 is 0 and 1 // 0.1 is 10."""
+    rest = x.fmod(divisor)
+    return torch.where(_overshoots(rest, divisor), rest + divisor, rest)
+
+
+def _floor_divide(x: Any, divisor: Any) -> Any:
+    rest = x.fmod(divisor)
+    near = (x - rest) / divisor - _overshoots(rest, divisor).to(x.dtype)
+    whole = near.floor() + (near - near.floor() > 0.5).to(x.dtype)
+    return torch.where(divisor == 0, x / divisor, whole)
+
+
+def _divide(x: Any, divisor: Any, *, rounding_mode: str | None) -> Any:
+    """The exporter divides even integers in float32."""
+    if rounding_mode == "floor":
+        return aten.floor_divide.default(x, divisor)
+    kind, _ = elementwise_dtypes(x, divisor, type_promotion_kind=PROMOTION.DEFAULT)
+    if rounding_mode is None or kind.is_floating_point:
+        return NotImplemented
+    floor = aten.floor_divide.default(x, divisor)
+    return floor + ((floor < 0) & (floor * divisor != x)).to(floor.dtype)
+
+
+def _sign(x: Any) -> Any:
+    """That of NaN is 0."""
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
+
+
+def _erfc(x: Any) -> Any:
+    """trijet computes this sum as one function, which keeps the digits of a small result."""
+    return (-x).erf() + 1
+
+
+def _erfcx(x: Any) -> Any:
+    """Laplace's continued fraction takes over before exp(x * x) overflows."""
+    fraction = x
+    for term in range(32, 0, -1):
+        fraction = x + term / 2 / fraction
+    return torch.where(x < 2.5, (x * x).exp() * _erfc(x), math.pi**-0.5 / fraction)
+
+
+def _log_sigmoid(x: Any) -> Any:
+    return x.clamp(max=0) - _log1p((-x.abs()).exp())
+
+
+_COPYSIGNS = aten.copysign.Tensor, aten.copysign.Scalar
+_REMAINDERS = aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor
+_XLOGYS = aten.xlogy.Tensor, aten.xlogy.Scalar_Self, aten.xlogy.Scalar_Other
+
+DECOMPOSITIONS = {
+    **torch._decomp.get_decompositions([aten.logaddexp, aten.logaddexp2]),
+    **dict.fromkeys(_COPYSIGNS, partial(_promoted, _copysign, None)),
+    **dict.fromkeys(_REMAINDERS, partial(_promoted, _remainder, aten.remainder.Tensor)),
+    **dict.fromkeys(_XLOGYS, partial(_promoted, _xlogy, None)),
+    aten.angle.default: _angle,
+    aten.atan2.default: partial(_promoted, _atan2, None),
+    aten.div.Scalar_mode: _divide,
+    aten.div.Tensor_mode: _divide,
+    aten.erfc.default: partial(_promoted, _erfc, None),
+    aten.expm1.default: _expm1,
+    aten.floor_divide.default: partial(_promoted, _floor_divide, aten.floor_divide.default),
+    aten.fmax.default: partial(_without_nan, torch.maximum),
+    aten.fmin.default: partial(_without_nan, torch.minimum),
+    aten.heaviside.default: _heaviside,
+    aten.hypot.default: partial(_promoted, _hypot, None),
+    aten.log1p.default: _log1p,
+    aten.log_sigmoid.default: _log_sigmoid,
+    aten.sign.default: _sign,
+    aten.signbit.default: _signbit,
+    aten.special_erfc.default: partial(_promoted, _erfc, None),
+    aten.special_erfcx.default: partial(_promoted, _erfcx, None),
+    aten.special_expm1.default: _expm1,
+}
