@@ -229,6 +229,14 @@ def test_external_data_needs_a_path(tmp_path):
         trijet.compile(save_with_external_data(tmp_path, normal(4)).read_bytes())
 
 
+@pytest.mark.parametrize("corners", [0, 1])
+def test_cubic_samples_beyond_the_border(corners):
+    options = f'mode = "bicubic", padding_mode = "border", align_corners = {corners}'
+    body = f"y = GridSample<{options}>(x, g)"
+    model = parse("(float[1, 2, 4, 5] x, float[1, 6, 7, 2] g) => (float y)", body)
+    assert_agrees_with_onnxruntime(model, {"x": normal(1, 2, 4, 5), "g": normal(1, 6, 7, 2)})
+
+
 def test_a_pool_whose_divisor_is_in_doubt_is_refused():
     pool = "y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1"
     signature = "(float[1, 1, N] x) => (float y)"

@@ -97,10 +97,9 @@ static tj_value *grid_positions(tj_builder *b, tj_onnx_node *n, int axis,
     at = tj_with_number(b, TJ_SUB, at, margin);
     if (how->padding == TJ_ONNX_REFLECTION)
         at = reflect(b, at, size, how->corners);
-    if (how->padding == TJ_ONNX_BORDER) {
-        tj_value *is_within = tj_onnx_is_within(b, at, size, margin);
-        at = tj_select(b, is_within, at, inside(b, at, size));
-    }
+    /* Cubic taps each stop at the border, as in onnxruntime and PyTorch; the position does not. */
+    if (how->padding == TJ_ONNX_BORDER && how->taps <= 2)
+        at = inside(b, at, size);
     return how->taps == 1 ? tj_map(b, TJ_ROUND, at) : at;
 }
 
