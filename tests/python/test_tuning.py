@@ -218,11 +218,14 @@ def test_results_survive_a_signal(tmp_path, command, net, cli, monkeypatch, endi
 
     arguments = ["compile", net, "-o", tmp_path / "out", "--tune", "--tuning", tmp_path / "saved"]
     with subprocess.Popen(
-        [command, *arguments], env=os.environ | {"TMPDIR": tmp_path / "tmp"}
+        [command, *arguments],
+        env=os.environ | {"TMPDIR": tmp_path / "tmp"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's & ignores it
     ) as process:
         while not (tmp_path / "saved").exists() and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(ending)
+    assert process.returncode == -ending
     assert not list((tmp_path / "tmp").glob("*/default"))
     before = measured()
     cli(*arguments, "--tune-seconds", 2)
