@@ -89,6 +89,7 @@ class Mistranslated(nn.Module):
             functional.adaptive_avg_pool3d(x[None], (1, 3, 5)),
             x.cumprod(1).squeeze(1),
             torch.cdist(x, x.flip(1), 1),
+            x.amax() - x.amin(),
             x.argsort(stable=True),
             torch.special.log_ndtr(x * 20),
             (x * 3).erfc().log().clamp(min=-50) / 100,

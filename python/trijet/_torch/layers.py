@@ -31,6 +31,11 @@ def _squeeze(x: Any, axes: int | list[int]) -> Any:
     return x.view([size for axis, size in enumerate(x.shape) if axis not in ones or size != 1])
 
 
+def _extreme(reduce: Any, x: Any, axes: Any = (), keepdim: bool = False) -> Any:
+    """No axes mean all."""
+    return NotImplemented if axes or not x.ndim else reduce(x, [*range(x.ndim)], keepdim)
+
+
 def _distances(x: Any, y: Any, power: float, mode: int | None) -> Any:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), power, dim=-1)
 
@@ -173,6 +178,8 @@ DECOMPOSITIONS = {
     aten._cdist_forward.default: _distances,
     aten.adaptive_max_pool2d.default: partial(_adaptive_max_pool, aten.max_pool2d_with_indices),
     aten.adaptive_max_pool3d.default: partial(_adaptive_max_pool, aten.max_pool3d_with_indices),
+    aten.amax.default: partial(_extreme, aten.amax.default),
+    aten.amin.default: partial(_extreme, aten.amin.default),
     aten.avg_pool2d.default: partial(_average_pool, aten.avg_pool2d.default, 2),
     aten.avg_pool3d.default: partial(_average_pool, aten.avg_pool3d.default, 3),
     aten.cumprod.default: partial(_scan, torch.mul),
