@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx.helper import make_node
+from onnx_text import parse
 from seeded import RNG
 from small_models import model_of, network
 
@@ -124,6 +125,23 @@ def test_defaults_are_right_for_the_inputs_that_a_model_expects(mean, deviation,
     w = normal(4, 8, scale=0.5) / (deviation if is_folded else 1)
     model = chain(nodes, [4], {"mean": mean, "deviation": deviation, "w": w, "v": normal(8, 2)})
     assert error_of(build(model), model, mean + deviation * normal(200, 4)) < 0.01
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "z = Where(on, s, never)",
+        "m = Where(on, zero, never) t = Unsqueeze(m, first) u = Squeeze(t, first) z = Add(s, u)",
+        "z = Add(s, fixed)",
+    ],
+)
+def test_a_wholly_masked_row_gets_no_attention(masking):
+    body = f"""s = MatMul(x, w) on = Greater(x, zero) {masking}
+        p = Softmax(z) empty = IsNaN(p) y = Where(empty, zero, p)"""
+    constants = {"w": normal(3, 3), "zero": np.float32(0), "never": np.float32(-np.inf)}
+    constants |= {"fixed": np.triu(np.full((4, 3), -np.inf, np.float32)), "first": [1]}
+    model = parse("(float[n, 4, 3] x) => (float y)", body, **constants)
+    assert error_of(build(model), model, np.round(normal(100, 4, 3) * 8) / 8) < 0.02
 
 
 def test_probes_near_a_pole_do_not_excuse_errors_elsewhere():

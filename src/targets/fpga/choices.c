@@ -1,5 +1,6 @@
 /* Where bits are dropped by choice: the knobs that the search turns. */
 #include <math.h>
+#include <string.h>
 
 #include "targets/fpga/lowering.h"
 
@@ -7,6 +8,7 @@ enum {
     FEWEST_BITS = 2,      /* significant ones, below which no knob goes */
     EXACT_BITS = 40,      /* far more than the float model has */
     TYPICAL_READERS = 16, /* multipliers that a value feeds */
+    LOGIT_SIZE = 32, /* the most that counts; masked logits are far larger than those that matter */
 };
 
 tj_hw_type tj_stated(const tj_lowering *l, const char *role)
@@ -61,9 +63,10 @@ static tj_elem within_samples(const tj_lowering *l, const tj_knob *knob, tj_elem
 tj_elem tj_knob_type(const tj_lowering *l, tj_knob *knob, double low, double high, int useful)
 {
     double bound = fmin(fmax(-low, high), 1);
-    int fraction = l->is_exact
-                       ? (int)tj_min(useful, EXACT_BITS - tj_magnitude(bound))
-                       : tj_knob_fraction(l, knob, knob->seen >= 0 ? knob->seen : bound, useful);
+    double size =
+        fmin(knob->seen >= 0 ? knob->seen : bound, knob->is_logit ? LOGIT_SIZE : INFINITY);
+    int fraction = l->is_exact ? (int)tj_min(useful, EXACT_BITS - tj_magnitude(bound))
+                               : tj_knob_fraction(l, knob, size, useful);
     tj_elem grid = {TJ_FIXED, 1, (int16_t)(1 - fraction), .rounding = TJ_ROUND_HALF_UP};
     tj_elem type = tj_type_for(tj_on_grid(low, grid), tj_on_grid(high, grid), fraction);
     type = type.width ? within_samples(l, knob, type) : type;
@@ -89,6 +92,7 @@ tj_signal tj_ready(tj_lowering *l, tj_signal *x, const char *role)
     int serial = l->serial;
     if (x->is_raw && !l->b->status) {
         tj_knob *knob = tj_next_knob(l, (double)tj_count(x->value)->number * TYPICAL_READERS);
+        knob->is_logit = !strcmp(role, "logit");
         tj_elem type = tj_knob_type(l, knob, x->low, x->high, tj_fraction_of(x));
         *x = tj_cast_for_knob(l, knob, *x, type, role);
     }

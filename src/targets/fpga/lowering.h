@@ -22,6 +22,7 @@ typedef struct {
     double cost;     /* of one bit, roughly */
     int watch;       /* in the latest graph; else -1 */
     double seen;     /* the largest size that was observed; negative before that */
+    bool is_logit;   /* its error counts absolutely, not against its size */
     bool has_bounds; /* the rest is what a loop found out about its state */
     double low, high;
     int fraction;
