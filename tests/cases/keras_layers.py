@@ -244,6 +244,14 @@ def attention() -> Any:
     return keras.Model([q, v, image, visible], results)
 
 
+def padded_queries() -> Any:
+    x, results = keras.Input((5, 3), name="gaps"), []
+    for rate in 0, 0.1:
+        steps = L.Masking()(x)
+        results.append(L.MultiHeadAttention(2, 2, dropout=rate)(steps, steps))
+    return keras.Model(x, results)
+
+
 def nested() -> Any:
     inner = keras.Input((3,))
     frozen = L.Dense(3, trainable=False, name="twin")(inner)
@@ -306,7 +314,7 @@ def tensorflow_functions() -> Any:
 
 CASES: list[Build] = [
     *(activations, products, windows_1d, windows_2d, windows_3d, norms, merges, recurrent),
-    *(bidirectional, masks, attention, nested, sequential, operators),
+    *(bidirectional, masks, attention, padded_queries, nested, sequential, operators),
     keras_functions if IS_KERAS_3 else tensorflow_functions,
 ]
 

@@ -57,12 +57,14 @@ static tj_value *visible_keys(tj_builder *b, tj_keras_layer *l, const tj_keras_t
     return both(b, mask, tj_map2(b, TJ_LESS_EQUAL, key, query));
 }
 
-/* A query that sees no key attends to all alike in Keras 2, and to none in Keras 3. */
+/* A query that sees no key attends to all alike, but to none where Keras 3 uses its own softmax. */
 static tj_value *attend(tj_builder *b, tj_keras_layer *l, tj_value **in, tj_value *mask)
 {
     double scale = 1 / sqrt((double)tj_dim(in[TJ_SDPA_Q], -1)->number);
-    bool sees_none = mask && l->model->files.major == 3;
-    if (!tj_keras_flag(l->o, "return_attention_scores", false))
+    bool has_scores = tj_keras_flag(l->o, "return_attention_scores", false);
+    bool sees_none = mask && l->model->files.major == 3
+                     && (has_scores || tj_keras_float(l->o, "dropout", 0) > 0);
+    if (!has_scores)
         return TJ_APPLY(b, &tj_op_sdpa, (tj_value *[]){in[0], in[1], in[2], mask}, mask ? 4 : 3,
                         TJ_WITH(TJ_FLOAT("scale", scale), TJ_INT("guard", sees_none),
                                 TJ_FLOAT("fill", mask && !sees_none ? -1e9 : -INFINITY)));
