@@ -196,8 +196,8 @@ const tj_node *tj_raised_by_one(const tj_node *node)
         const tj_value *odd = node->in[i];
         double number;
         if ((tj_is(odd, &tj_op_map[TJ_ERF]) || tj_is(odd, &tj_op_map[TJ_TANH]))
-            && tj_type_equal(&odd->type, &node->out->type) && odd->type.elem.kind == TJ_F32
-            && tj_is_scalar(node->in[!i], &number) && number == 1)
+            && odd->use_count == 1 && tj_type_equal(&odd->type, &node->out->type)
+            && odd->type.elem.kind == TJ_F32 && tj_is_scalar(node->in[!i], &number) && number == 1)
             return odd->node;
     }
     return NULL;

@@ -8,8 +8,8 @@
 const char *tj_fn_formula(tj_fn fn, bool is_float);
 /* operands[0][i] = the map of operands[0][i], operands[1][i], ... */
 void tj_map_cells(const tj_node *map, tj_cell *const *operands, int count);
-/* The erf or tanh to which a node adds 1, or null. Far below zero the sum would cancel every digit,
- * so it is computed as one function. */
+/* The erf or tanh whose only use is that this node adds 1, or null. Far below zero the sum would
+ * cancel every digit, so it is computed as one function. */
 const tj_node *tj_raised_by_one(const tj_node *node);
 /* cells[i] = 1 + odd(cells[i]). */
 void tj_raise_cells(const tj_node *odd, tj_cell *cells, int count);

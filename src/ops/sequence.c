@@ -128,7 +128,7 @@ static tj_value *keep_top(tj_builder *b, tj_value *scores, tj_value *weights, tj
                           tj_value *needed)
 {
     tj_dims rows = *tj_shape(scores);
-    rows.at[rows.count - 1] = tj_number(b->exprs, 1);
+    rows.at[tj_max(rows.count - 1, 0)] = tj_number(b->exprs, 1);
     tj_value *in[] = {tj_broadcast(b, tj_like(b, scores, SCORE_FLOOR), rows), NULL, scores, measure,
                       needed};
     in[1] = tj_broadcast(b, tj_like(b, scores, 0), rows);

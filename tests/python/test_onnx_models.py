@@ -234,7 +234,10 @@ def test_cubic_samples_beyond_the_border(corners):
     options = f'mode = "bicubic", padding_mode = "border", align_corners = {corners}'
     body = f"y = GridSample<{options}>(x, g)"
     model = parse("(float[1, 2, 4, 5] x, float[1, 6, 7, 2] g) => (float y)", body)
-    assert_agrees_with_onnxruntime(model, {"x": normal(1, 2, 4, 5), "g": normal(1, 6, 7, 2)})
+    x = normal(1, 2, 4, 5)
+    assert_agrees_with_onnxruntime(model, {"x": x, "g": normal(1, 6, 7, 2)})
+    far = trijet.compile(model)(x, np.full((1, 6, 7, 2), 1e30, np.float32))
+    np.testing.assert_allclose(far[..., 0, 0], x[..., -1, -1], 1e-5)
 
 
 def test_a_pool_whose_divisor_is_in_doubt_is_refused():
@@ -252,6 +255,7 @@ def test_a_pool_whose_divisor_is_in_doubt_is_refused():
     [
         ("float[1, 1, 3, 3] x, float[1, 2, 2, 2] g", "GridSample<mode = 1>(x, g)", "mode"),
         ("float[1, 1, 2, 2, 2, 2] x, float[1, 64, 1, 1, 1, 1] g", "DeformConv(x, x, g)", "3 axes"),
+        ("float[1, 1, 2, 2] x, float[1, 7, 1, 1] g", "DeformConv(x, x, g)", "DeformConv"),
         ("float[2, 16] x", "Det(x)", "the sides of the matrix"),
         ("float[1, 4, 1] x", "DFT<axis = [1]>(x)", "axis"),
         ("float[2] x", "Constant<value_ints = [3]>() z, i = TopK(x, y)", "k is larger"),

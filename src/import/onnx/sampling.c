@@ -97,9 +97,13 @@ static tj_value *grid_positions(tj_builder *b, tj_onnx_node *n, int axis,
     at = tj_with_number(b, TJ_SUB, at, margin);
     if (how->padding == TJ_ONNX_REFLECTION)
         at = reflect(b, at, size, how->corners);
-    /* Cubic taps each stop at the border, as in onnxruntime and PyTorch; the position does not. */
-    if (how->padding == TJ_ONNX_BORDER && how->taps <= 2)
-        at = inside(b, at, size);
+    /* Cubic taps each stop at the border, as in onnxruntime and PyTorch, so the position stops only
+     * where all of them are beyond it. */
+    if (how->padding == TJ_ONNX_BORDER) {
+        int reach = how->taps > 2;
+        at = inside(b, tj_with_number(b, TJ_ADD, at, reach), tj_offset(size, 2L * reach));
+        at = tj_with_number(b, TJ_SUB, at, reach);
+    }
     return how->taps == 1 ? tj_map(b, TJ_ROUND, at) : at;
 }
 
@@ -299,6 +303,8 @@ static tj_value *import_deform_conv(tj_builder *b, tj_onnx_node *n)
     if (b->status || positions.count != g.count)
         return tj_reject(b, "the offsets must have the rank of the input");
     tj_value *offsets = by_tap(b, n->in[OFFSETS], images, taps, g.count, &positions);
+    if (!offsets)
+        return NULL;
     tj_dims tap = tj_unflatten(&g.window, tj_at(b, 1 + g.count)), grid = *tj_shape(offsets);
     grid.at[0] = grid.at[grid.count - 1] = tj_number(b->exprs, 1);
     for (int i = 0; i < g.count; i++) {
