@@ -90,6 +90,11 @@ class Mistranslated(nn.Module):
             x.cumprod(1).squeeze(1),
             torch.cdist(x, x.flip(1), 1),
             x.amax() - x.amin(),
+            x.clamp(0, 1.5) * torch.arange(0.0, 4)
+            + torch.arange(0, 2.0, 0.5)
+            + index[0, 0].angle(),
+            torch.cat([index[0, 0, :1] * 0.0, x.abs().flatten() + 1e30]).cumprod(0),
+            (x.double().abs() * 5).erfc().log(),
             x.argsort(stable=True),
             torch.special.log_ndtr(x * 20),
             (x * 3).erfc().log().clamp(min=-50) / 100,
@@ -123,6 +128,21 @@ class BiasedAttention(nn.Module):
 def test_attention_with_a_learned_bias():
     module, x = BiasedAttention().eval(), torch.randn(3, 5, 8)
     np.testing.assert_allclose(trijet.compile(module, example=x)(x), module(x).detach(), atol=1e-5)
+
+
+class LastState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.LSTM(4, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x)[0][:, -1]
+
+
+def test_an_open_batch_of_a_recurrent_layer_may_be_one():
+    module, x = LastState(), torch.randn(3, 5, 4)
+    model = trijet.compile(module, example=x, shapes={"x": ("batch", 5, 4)})
+    np.testing.assert_allclose(model(x[:1]), module(x[:1]).detach(), atol=1e-5)
 
 
 def test_tensors_as_inputs():

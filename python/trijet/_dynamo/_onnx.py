@@ -39,10 +39,9 @@ def _attention(
         width = opset18.Cast(opset18.Shape(q, start=-1), to=FLOAT)
         inputs[0], scale = opset18.Div(inputs[0], opset18.Sqrt(width)), 1
     options = {"scale": float(scale), "causal": int(is_causal), "guard": int(attn_mask is not None)}
-    node = ir.node("sdpa", inputs, options, domain="trijet", version=1)
-    exporter.current_tracer.nodes.append(node)
+    result = corrections.own_operator("sdpa", inputs, **options)
     for_backward = opset18.Constant(value_float=0.0)
-    return opset18.Cast(node.outputs[0], to=q.dtype), for_backward
+    return opset18.Cast(result, to=q.dtype), for_backward
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 from onnxscript import ir, opset18
-from torch.onnx._internal.exporter import _decomp
+from torch.onnx._internal.exporter import _core, _decomp
 
 from trijet._core import Error
 from trijet._torch import elementwise, layers
@@ -34,6 +34,39 @@ def in_exporter() -> AbstractContextManager[Any]:
     """The exporter takes no decompositions from its caller, and a second tracing may fail."""
     make = _decomp.create_onnx_friendly_decomposition_table
     return mock.patch.object(_decomp, make.__name__, lambda known: corrected(make(known)))
+
+
+def own_operator(name: str, inputs: list[Any], **attributes: Any) -> Any:
+    """A node for an operator of trijet's that ONNX lacks."""
+    node = ir.node(name, inputs, attributes, domain="trijet", version=1)
+    _core.current_tracer.nodes.append(node)
+    return node.outputs[0]
+
+
+def _cumprod(x: Any, dim: int, dtype: int = -1) -> Any:
+    kind = dtype if dtype != -1 else x.dtype if x.dtype.is_floating_point() else ir.DataType.INT64
+    y = opset18.Cast(x, to=kind)
+    return own_operator("cumprod", [y], axis=dim % len(x.shape)) if len(x.shape) else y
+
+
+def _logcumsumexp(x: Any, dim: int) -> Any:
+    """The exporter shifts all by the largest, which loses the small sums before it."""
+    if not len(x.shape):
+        return opset18.Identity(x)
+    return own_operator("log_cumsum_exp", [x], axis=dim % len(x.shape))
+
+
+def _range(start: Any, end: Any, step: Any = 1, dtype: int = -1, **_: Any) -> Any:
+    """The exporter's mixes integers and floats in one node."""
+    bounds = start, end, step
+    is_real = any(
+        n.dtype.is_floating_point() if isinstance(n, ir.Value) else isinstance(n, float)
+        for n in bounds
+    )
+    exact = _EXACT[float if is_real else int]
+    usual = ir.DataType.FLOAT if is_real else exact
+    numbers = opset18.Range(*(_scalar(n, exact) for n in bounds))
+    return opset18.Cast(numbers, to=usual if dtype == -1 else dtype)
 
 
 def _scalar(number: Any, dtype: int = -1, **_: Any) -> Any:
@@ -87,6 +120,10 @@ _EXACT = {bool: ir.DataType.BOOL, int: ir.DataType.INT64, float: ir.DataType.DOU
 TRANSLATIONS = {
     aten._upsample_bicubic2d_aa.default: _bicubic_antialiased,
     aten._upsample_bilinear2d_aa.default: _bilinear_antialiased,
+    aten.arange.start: _range,
+    aten.arange.start_step: _range,
+    aten.cumprod.default: _cumprod,
+    aten.logcumsumexp.default: _logcumsumexp,
     aten.remainder.Scalar: _remainder_by_number,
     aten.scalar_tensor.default: _scalar,
 }

@@ -10,6 +10,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND as PROMOTION
 from torch._prims_common import elementwise_dtypes
 
 aten = torch.ops.aten
+_FAR, _FRACTION_TERMS = 2, 32
 
 
 def _expm1(x: Any) -> Any:
@@ -52,9 +53,11 @@ def _copysign(x: Any, sign: Any) -> Any:
 
 
 def _angle(x: Any) -> Any:
-    if not x.is_floating_point():
-        return NotImplemented
     return torch.where(x.isnan(), x, _has_minus(x).to(x.dtype) * math.pi)
+
+
+def _angle_if_real(x: Any) -> Any:
+    return NotImplemented if x.is_complex() else _promoted(_angle, None, x)
 
 
 def _hypot(x: Any, y: Any) -> Any:
@@ -115,17 +118,27 @@ def _sign(x: Any) -> Any:
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
 
 
+def _far_erfcx(x: Any) -> Any:
+    """Laplace's continued fraction, for where 1 - erf(x) would cancel."""
+    fraction = x
+    for term in range(_FRACTION_TERMS, 0, -1):
+        fraction = x + term / 2 / fraction
+    return math.pi**-0.5 / fraction
+
+
 def _erfc(x: Any) -> Any:
-    """trijet computes this sum as one function, which keeps the digits of a small result."""
-    return (-x).erf() + 1
+    return torch.where(x < _FAR, (-x).erf() + 1, (-x * x).exp() * _far_erfcx(x))
 
 
 def _erfcx(x: Any) -> Any:
-    """Laplace's continued fraction takes over before exp(x * x) overflows."""
-    fraction = x
-    for term in range(32, 0, -1):
-        fraction = x + term / 2 / fraction
-    return torch.where(x < 2.5, (x * x).exp() * _erfc(x), math.pi**-0.5 / fraction)
+    return torch.where(x < _FAR, (x * x).exp() * ((-x).erf() + 1), _far_erfcx(x))
+
+
+def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
+    """The exporter finds no overload for an int and a float."""
+    if {type(low), type(high)} != {int, float}:
+        return NotImplemented
+    return aten.clamp.default(x, float(low), float(high))
 
 
 def _log_sigmoid(x: Any) -> Any:
@@ -141,7 +154,8 @@ DECOMPOSITIONS = {
     **dict.fromkeys(_COPYSIGNS, partial(_promoted, _copysign, None)),
     **dict.fromkeys(_REMAINDERS, partial(_promoted, _remainder, aten.remainder.Tensor)),
     **dict.fromkeys(_XLOGYS, partial(_promoted, _xlogy, None)),
-    aten.angle.default: _angle,
+    aten.angle.default: _angle_if_real,
+    aten.clamp.default: _clamp,
     aten.atan2.default: partial(_promoted, _atan2, None),
     aten.div.Scalar_mode: _divide,
     aten.div.Tensor_mode: _divide,

@@ -1,7 +1,7 @@
 """Operators on whole axes that the exporter lacks, or gets wrong for some arguments."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,19 +10,6 @@ import torch
 from trijet._core import Error
 
 aten = torch.ops.aten
-
-
-def _scan(combine: Callable[[Any, Any], Any], x: Any, axis: int, *, dtype: Any = None) -> Any:
-    """Each step doubles the reach. The exporter's logcumsumexp loses the small first sums."""
-    size = x.shape[axis] if x.ndim else 1
-    steps = (size - 1).bit_length() if isinstance(size, int) else 31
-    x = x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64))
-    x = x.transpose(axis, -1).clone()
-    for step in range(steps):
-        places = torch.arange(size, device=x.device) - 2**step
-        earlier = x.index_select(-1, places.clamp(min=0))
-        x = torch.where(places < 0, x, combine(x, earlier))
-    return x.transpose(axis, -1)
 
 
 def _squeeze(x: Any, axes: int | list[int]) -> Any:
@@ -36,7 +23,7 @@ def _extreme(reduce: Any, x: Any, axes: Any = (), keepdim: bool = False) -> Any:
     return NotImplemented if axes or not x.ndim else reduce(x, [*range(x.ndim)], keepdim)
 
 
-def _distances(x: Any, y: Any, power: float, mode: int | None) -> Any:
+def _distances(x: Any, y: Any, power: float = 2, mode: int | None = None) -> Any:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), power, dim=-1)
 
 
@@ -182,9 +169,8 @@ DECOMPOSITIONS = {
     aten.amin.default: partial(_extreme, aten.amin.default),
     aten.avg_pool2d.default: partial(_average_pool, aten.avg_pool2d.default, 2),
     aten.avg_pool3d.default: partial(_average_pool, aten.avg_pool3d.default, 3),
-    aten.cumprod.default: partial(_scan, torch.mul),
+    aten.cdist.default: _distances,
     aten.embedding_bag.padding_idx: _embedding_bag_from_the_end,
-    aten.logcumsumexp.default: partial(_scan, torch.logaddexp),
     aten.sort.stable: _stable_sort,
     aten.squeeze.dim: _squeeze,
     aten.squeeze.dims: _squeeze,

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import sympy
 import torch
 from onnxscript import ir
 from torch.utils import _pytree as pytree
@@ -72,6 +73,8 @@ def _conditions(program: Any, symbols: Mapping[Any, str], takes_one: Callable[[s
             found.append(symbol <= bounds.upper)
         if bounds.lower > 2 or (bounds.lower == 2 and not takes_one(name)):
             found.append(symbol >= bounds.lower)
+        if (not_one := sympy.Ne(symbol, 1)) in found and takes_one(name):
+            found = [e for e in found if e != not_one]
     return [e for e in dict.fromkeys(found) if e.free_symbols and e.free_symbols <= symbols.keys()]
 
 
@@ -104,7 +107,8 @@ def keep_open(exported: Any, module: Any, example: Any, tensors: Any, shapes: Sh
             torch.Tensor, lambda tensor: tensor[cuts.get(id(tensor), ...)].clone(), example
         )
         try:
-            runs = [run(*arguments, **keywords) for run in (module, program.module())]
+            traced = program.module(check_guards=False)
+            runs = [run(*arguments, **keywords) for run in (module, traced)]
             torch.testing.assert_close(*map(pytree.tree_leaves, runs), rtol=1e-4, atol=1e-4)
         except Exception:  # the user's code may raise anything
             return False
