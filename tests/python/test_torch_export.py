@@ -136,13 +136,14 @@ class LastState(nn.Module):
         self.layer = nn.LSTM(4, 3, batch_first=True)
 
     def forward(self, x):
-        return self.layer(x)[0][:, -1]
+        return self.layer(x)[0][:, -1] + torch.arange(0.0, x.shape[0])[:, None]
 
 
 def test_an_open_batch_of_a_recurrent_layer_may_be_one():
     module, x = LastState(), torch.randn(3, 5, 4)
     model = trijet.compile(module, example=x, shapes={"x": ("batch", 5, 4)})
-    np.testing.assert_allclose(model(x[:1]), module(x[:1]).detach(), atol=1e-5)
+    for rows in x[:1], x[1:]:
+        np.testing.assert_allclose(model(rows), module(rows).detach(), atol=1e-5)
 
 
 def test_tensors_as_inputs():

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import sympy
 import torch
 from onnxscript import ir
 from torch.utils import _pytree as pytree
@@ -44,8 +43,15 @@ class _Arithmetic:
 
     def of(self, e: Any) -> Any:
         kind = type(e).__name__
-        if e.is_Integer:
+        if e.is_Integer or (e.is_Float and float(e).is_integer()):
             return self.node("Constant", value_ints=[int(e)])
+        if kind == "ToFloat":
+            return self.of(e.args[0])
+        if kind == "CeilToInt" and type(e.args[0]).__name__ == "FloatTrueDiv":  # a range's length
+            span, step = e.args[0].args
+            if step.is_Number:
+                rounded = (span if step > 0 else -span) + abs(step) - 1
+                return self.node("Div", self.of(rounded), self.of(abs(step)))
         if e.is_Symbol:
             port, axis = self.places[e]
             return self.node("Shape", port, start=axis, end=axis + 1)
@@ -62,6 +68,12 @@ class _Arithmetic:
         return functools.reduce(functools.partial(self.node, _FOLDS[kind]), map(self.of, e.args))
 
 
+def _only_shuns_one(condition: Any, symbol: Any) -> bool:
+    """Tracing asks whether a size, or the length of a range up to it, is 1."""
+    lengths = symbol, f"CeilToInt(FloatTrueDiv(ToFloat({symbol}), 1.0))"
+    return str(condition) in [f"Ne({length}, 1)" for length in lengths]
+
+
 def _conditions(program: Any, symbols: Mapping[Any, str], takes_one: Callable[[str], bool]) -> Any:
     values = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")]
     facts = torch._guards.detect_fake_mode(values).shape_env
@@ -73,8 +85,8 @@ def _conditions(program: Any, symbols: Mapping[Any, str], takes_one: Callable[[s
             found.append(symbol <= bounds.upper)
         if bounds.lower > 2 or (bounds.lower == 2 and not takes_one(name)):
             found.append(symbol >= bounds.lower)
-        if (not_one := sympy.Ne(symbol, 1)) in found and takes_one(name):
-            found = [e for e in found if e != not_one]
+        if any(_only_shuns_one(e, symbol) for e in found) and takes_one(name):
+            found = [e for e in found if not _only_shuns_one(e, symbol)]
     return [e for e in dict.fromkeys(found) if e.free_symbols and e.free_symbols <= symbols.keys()]
 
 
