@@ -61,6 +61,7 @@ OF_SPECIAL_VALUES = [torch.angle, torch.signbit] + [
 
 class Mistranslated(nn.Module):
     def forward(self, x, index, special):
+        attend, seen = functional.scaled_dot_product_attention, torch.arange(4).outer(index[0, 0])
         return (
             functional.avg_pool2d(x, 2, divisor_override=3),
             torch.expm1(x * 1e-8) * 1e8,
@@ -95,6 +96,10 @@ class Mistranslated(nn.Module):
             + index[0, 0].angle(),
             torch.cat([index[0, 0, :1] * 0.0, x.abs().flatten() + 1e30]).cumprod(0),
             (x.double().abs() * 5).erfc().log(),
+            attend(x[None], x[None], x[None], seen > 1),
+            attend(x[None], x[None], x[None], seen.log()),
+            attend(x, x, x, is_causal=True),
+            (attend(*[x[None].double()] * 3, scale=0.3) * 1e7).sin(),
             x.argsort(stable=True),
             torch.special.log_ndtr(x * 20),
             (x * 3).erfc().log().clamp(min=-50) / 100,

@@ -19,7 +19,6 @@ from trijet._dynamo._decompositions import DECOMPOSITIONS
 from trijet._torch import corrections
 
 OPSET = 18
-FLOAT = ir.DataType.FLOAT
 
 
 def _attention(
@@ -31,17 +30,9 @@ def _attention(
     attn_mask: Any = None,
     scale: float | None = None,
 ) -> tuple[Any, Any]:
-    """The exporter's has no shared heads, and gives NaN for a row that is wholly masked."""
-    inputs = [opset18.Cast(x, to=FLOAT) for x in (q, k, v, attn_mask) if x is not None]
-    if scale is None and isinstance(q.shape[-1], int):
-        scale = q.shape[-1] ** -0.5
-    elif scale is None:
-        width = opset18.Cast(opset18.Shape(q, start=-1), to=FLOAT)
-        inputs[0], scale = opset18.Div(inputs[0], opset18.Sqrt(width)), 1
-    options = {"scale": float(scale), "causal": int(is_causal), "guard": int(attn_mask is not None)}
-    result = corrections.own_operator("sdpa", inputs, **options)
+    result = corrections.attention(q, k, v, attn_mask, dropout_p, is_causal, scale)
     for_backward = opset18.Constant(value_float=0.0)
-    return opset18.Cast(result, to=q.dtype), for_backward
+    return result, for_backward
 
 
 @functools.cache

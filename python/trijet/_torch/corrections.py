@@ -36,24 +36,49 @@ def in_exporter() -> AbstractContextManager[Any]:
     return mock.patch.object(_decomp, make.__name__, lambda known: corrected(make(known)))
 
 
-def own_operator(name: str, inputs: list[Any], **attributes: Any) -> Any:
+def _own_operator(name: str, inputs: list[Any], **attributes: Any) -> Any:
     """A node for an operator of trijet's that ONNX lacks."""
     node = ir.node(name, inputs, attributes, domain="trijet", version=1)
     _core.current_tracer.nodes.append(node)
     return node.outputs[0]
 
 
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """The exporter's takes only four axes, and gives no zeros for a row that is wholly masked."""
+    wide = q.dtype if q.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    given = [x for x in (q, k, v, attn_mask) if x is not None]
+    inputs = [x if x.dtype == ir.DataType.BOOL else opset18.Cast(x, to=wide) for x in given]
+    if scale is None and isinstance(q.shape[-1], int):
+        scale = q.shape[-1] ** -0.5
+    if scale is None:
+        width = opset18.Cast(opset18.Shape(q, start=-1), to=wide)
+        inputs[0], scale = opset18.Div(inputs[0], opset18.Sqrt(width)), 1
+    elif wide == ir.DataType.DOUBLE:  # an attribute has 32 bits
+        inputs[0], scale = opset18.Mul(inputs[0], _scalar(scale, wide)), 1
+    options = {"scale": float(scale), "causal": int(is_causal), "guard": int(attn_mask is not None)}
+    return opset18.Cast(_own_operator("sdpa", inputs, **options), to=q.dtype)
+
+
 def _cumprod(x: Any, dim: int, dtype: int = -1) -> Any:
     kind = dtype if dtype != -1 else x.dtype if x.dtype.is_floating_point() else ir.DataType.INT64
     y = opset18.Cast(x, to=kind)
-    return own_operator("cumprod", [y], axis=dim % len(x.shape)) if len(x.shape) else y
+    return _own_operator("cumprod", [y], axis=dim % len(x.shape)) if len(x.shape) else y
 
 
 def _logcumsumexp(x: Any, dim: int) -> Any:
     """The exporter shifts all by the largest, which loses the small sums before it."""
     if not len(x.shape):
         return opset18.Identity(x)
-    return own_operator("log_cumsum_exp", [x], axis=dim % len(x.shape))
+    return _own_operator("log_cumsum_exp", [x], axis=dim % len(x.shape))
 
 
 def _range(start: Any, end: Any, step: Any = 1, dtype: int = -1, **_: Any) -> Any:
@@ -126,4 +151,5 @@ TRANSLATIONS = {
     aten.logcumsumexp.default: _logcumsumexp,
     aten.remainder.Scalar: _remainder_by_number,
     aten.scalar_tensor.default: _scalar,
+    aten.scaled_dot_product_attention.default: attention,
 }
