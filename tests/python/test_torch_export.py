@@ -135,6 +135,16 @@ def test_attention_with_a_learned_bias():
     np.testing.assert_allclose(trijet.compile(module, example=x)(x), module(x).detach(), atol=1e-5)
 
 
+class AlwaysDropping(nn.Module):
+    def forward(self, x):
+        return functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+
+
+def test_dropout_in_attention_is_not_ignored():
+    with pytest.raises(trijet.Error, match="dropout_p above 0"):
+        trijet.compile(AlwaysDropping(), example=torch.randn(1, 2, 5, 4))
+
+
 class LastState(nn.Module):
     def __init__(self):
         super().__init__()

@@ -66,6 +66,15 @@ def _export(module: Any, example: Any, shapes: Shapes, path: str) -> None:
     exported.save(path, external_data=True)
 
 
+def _cause(error: BaseException) -> str:
+    """The exporter wraps an error in its advice, and before that in the node that it was at."""
+    wrappers = []
+    while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__:
+        wrappers.append(str(error).split(". See the stack trace")[0])
+        error = error.__cause__
+    return f"{error} ({wrappers[1]})" if len(wrappers) > 1 else str(error)
+
+
 @contextmanager
 def in_inference(module: Any) -> Iterator[None]:
     """For running or exporting a module, which gets its own mode back afterwards."""
@@ -78,9 +87,7 @@ def in_inference(module: Any) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:  # the user's code runs, and may raise anything
-        is_advice = isinstance(error, torch.onnx.OnnxExporterError)
-        cause = error.__cause__ or error if is_advice else error
-        raise Error(f"PyTorch could not export the module: {cause}") from error
+        raise Error(f"PyTorch could not export the module: {_cause(error)}") from error
     finally:
         for part, training in modes:
             part.training = training

@@ -54,6 +54,8 @@ def attention(
     enable_gqa: bool = False,
 ) -> Any:
     """The exporter's takes only four axes, and gives no zeros for a row that is wholly masked."""
+    if dropout_p:
+        raise Error("attention is not supported with a dropout_p above 0")
     wide = q.dtype if q.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
     given = [x for x in (q, k, v, attn_mask) if x is not None]
     inputs = [x if x.dtype == ir.DataType.BOOL else opset18.Cast(x, to=wide) for x in given]
