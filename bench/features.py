@@ -5,7 +5,7 @@
 Prints CPU time and peak resident memory at the usual size, and by what factors they grow with ten
 times the layers, the weights, the pixels or the samples. WORDs pick rows by their names. Each
 figure is from a new process on one thread, and counts the C compiler. The command's time is the
-whole process's; in C and Python it is the call's alone. A time under 0.1 s is the least of three.
+whole process's; in C and Python it is the call's alone. A time under 0.3 s is the least of three.
 Needs onnx, keras and NVRTC.
 """
 
@@ -222,7 +222,7 @@ class Bench:
     def best(self, row: Row, job: Job) -> tuple[float, float]:
         """Page faults make a short time erratic."""
         first = self.measure(row, job)
-        return min([first, *(self.measure(row, job) for _ in range(2 if first[0] < 0.1 else 0))])
+        return min([first, *(self.measure(row, job) for _ in range(2 if first[0] < 0.3 else 0))])
 
     def line(self, row: Row) -> str:
         seconds, megabytes = self.best(row, row.job)

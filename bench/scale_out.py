@@ -2,14 +2,15 @@
 
     python scale_out.py
 
-Prints a Markdown table of the best of four runs. Both clusters are up throughout and take turns,
-after a run that loads the model. Each worker makes its own events, as if it read them from storage.
+Prints a Markdown table of the best of nine runs. The clusters take turns, and only one is up at a
+time, since an idle one uses the cores too. Each starts with a run that loads the model. Each worker
+makes its own events, as if it read them from storage.
 """
 
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from distributed import Client, LocalCluster
 import trijet
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ROWS, ROUNDS, BAR = 1 << 21, 4, 1.7
+ROWS, TURNS, RUNS, BAR = 1 << 21, 3, 3, 1.7
 Work = Callable[[Client, float], Any]  # on a share of the whole job
 
 
@@ -47,18 +48,28 @@ def sweeping(source: Path, samples: Any) -> Work:
     return work
 
 
-def compare(work: Work, clients: list[Client]) -> list[float]:
-    answers, seconds = [], [np.inf] * len(clients)
-    for client in clients:
-        work(client, 1 / 6)
-    for _ in range(ROUNDS):
-        for number, client in enumerate(clients):
-            start = time.perf_counter()
-            answers.append(work(client, 1))
-            seconds[number] = min(seconds[number], time.perf_counter() - start)
+@contextmanager
+def cluster_of(workers: int) -> Iterator[Client]:
+    options: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **options)
+    with cluster, Client(cluster) as client:
+        yield client
+
+
+def compare(work: Work) -> tuple[float, float]:
+    answers = []
+    seconds: dict[int, list[float]] = {1: [], 2: []}
+    for workers in [1, 2] * TURNS:
+        with cluster_of(workers) as client:
+            work(client, 1 / 6)
+            for _ in range(RUNS):
+                start = time.perf_counter()
+                answers.append(work(client, 1))
+                seconds[workers].append(time.perf_counter() - start)
     if any(answer != answers[0] for answer in answers):
         sys.exit("the answers differ between runs")
-    return seconds
+    return min(seconds[1]), min(seconds[2])
 
 
 def main() -> None:
@@ -70,17 +81,10 @@ def main() -> None:
         f"The digits model on {8 * ROWS:,} images": mapping(trijet.compile(digits), pixels, 32),
         "Sweeping 18 tolerances of the digits model": sweeping(digits, pixels),
     }
-    with ExitStack() as stack:
-        clients = []
-        for workers in 1, 2:
-            options: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": None}
-            options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-            cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **options)
-            clients.append(stack.enter_context(Client(stack.enter_context(cluster))))
-        print(f"| Job | One worker | Two | Ratio (bar: {BAR}×) |\n| --- | ---: | ---: | ---: |")
-        for name, work in jobs.items():
-            one, two = compare(work, clients)
-            print(f"| {name} | {one:.2f} s | {two:.2f} s | {one / two:.2f}× |", flush=True)
+    print(f"| Job | One worker | Two | Ratio (bar: {BAR}×) |\n| --- | ---: | ---: | ---: |")
+    for name, work in jobs.items():
+        one, two = compare(work)
+        print(f"| {name} | {one:.2f} s | {two:.2f} s | {one / two:.2f}× |", flush=True)
 
 
 if __name__ == "__main__":
