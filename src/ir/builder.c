@@ -5,6 +5,11 @@
 
 #include "ir/links.h"
 
+#ifdef TJ_FUZZING
+/* The fuzzer counts this down to an error, to reach the code that goes on after one. */
+__attribute__((visibility("default"))) long tj_nodes_until_failure;
+#endif
+
 tj_builder tj_builder_for(tj_graph *graph)
 {
     return (tj_builder){
@@ -248,6 +253,10 @@ static tj_value **captured_operands(tj_builder *b, const tj_args *args)
 
 tj_node *tj_make(tj_builder *b, const tj_op *op, tj_args args)
 {
+#ifdef TJ_FUZZING
+    if (--tj_nodes_until_failure == 0)
+        tj_reject(b, "a planted failure");
+#endif
     if (b->capture && !b->status)
         args.in = captured_operands(b, &args);
     check_operands(b, op, &args);

@@ -132,7 +132,7 @@ static tj_value *response_norm_body(tj_builder *b, const tj_node *node)
     tj_value *x = tj_widen(b, node->in[0]);
     int axis = tj_attr_axis(node, "axis");
     int64_t size = tj_attr_int(node, "size");
-    if (size < 1)
+    if (b->status || size < 1)
         return tj_reject(b, "the size of the window must be positive");
     tj_dims shape = *tj_shape(x), index = tj_own_index(b, tj_rank(x));
     index.at[axis] = tj_offset(tj_plus(index.at[axis], tj_at(b, shape.count)), (1 - size) / 2);

@@ -24,6 +24,7 @@ typedef struct {
 static const reader *chosen;
 static trijet_compiler *shared_compiler;
 
+extern long tj_nodes_until_failure;
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t limit);
 
 static void must_succeed(tj_status status)
@@ -42,10 +43,17 @@ static tj_status generate(const trijet_compiler *compiler, tj_graph *graph)
     return compiler->target->write(graph, &(tj_product_files){0});
 }
 
+/* An importer goes on after an error, with placeholders. So a second import fails at some node. */
 static tj_status read_onnx(trijet_compiler *compiler, tj_arena *arena, tj_bytes bytes)
 {
-    tj_graph *graph;
-    TJ_TRY(tj_import(compiler, arena, &(tj_source){NULL, bytes}, &graph, NULL));
+    tj_graph *graph, *failed;
+    tj_source source = {NULL, bytes};
+    tj_nodes_until_failure = 0;
+    TJ_TRY(tj_import(compiler, arena, &source, &graph, NULL));
+    uint64_t nodes = (uint64_t)-tj_nodes_until_failure;
+    tj_nodes_until_failure = 1 + (long)(tj_hash(bytes.data, bytes.size, 0) % nodes);
+    (void)tj_import(compiler, arena, &source, &failed, NULL);
+    tj_nodes_until_failure = 0;
     return generate(compiler, graph);
 }
 

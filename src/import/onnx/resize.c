@@ -227,7 +227,7 @@ static tj_value *crop(tj_builder *b, tj_onnx_node *n, tj_value *x, const int *ax
         return tj_reject(b,
                          "a crop needs roi; antialias and exclude_outside are not supported in it");
     tj_value *is_inside = tj_scalar(b, TJ_ELEM(TJ_BOOL), 1), *roi = tj_widen(b, n->in[1]);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && !b->status; i++) {
         tj_value *start = tj_pick(b, roi, 0, i), *end = tj_pick(b, roi, 0, count + i);
         tj_value *at = crop_positions(b, start, end, tj_dim(x, axes[i]), scalings[i].size);
         x = crop_axis(b, x, axes[i], at, m, &is_inside);

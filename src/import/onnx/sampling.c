@@ -303,8 +303,8 @@ static tj_value *import_deform_conv(tj_builder *b, tj_onnx_node *n)
     if (b->status || positions.count != g.count)
         return tj_reject(b, "the offsets must have the rank of the input");
     tj_value *offsets = by_tap(b, n->in[OFFSETS], images, taps, g.count, &positions);
-    if (!offsets)
-        return NULL;
+    if (b->status)
+        return offsets;
     tj_dims tap = tj_unflatten(&g.window, tj_at(b, 1 + g.count)), grid = *tj_shape(offsets);
     grid.at[0] = grid.at[grid.count - 1] = tj_number(b->exprs, 1);
     for (int i = 0; i < g.count; i++) {
