@@ -25,6 +25,10 @@ def described(source: Any) -> Any:
         return json.loads(Compiler().core.describe(contents, is_path, False))
 
 
+def _only(array: Any) -> Any:
+    return array.reshape(()) if hasattr(array, "reshape") else np.asarray(array).item()
+
+
 class Specialized:
     """Most models need nothing pinned, and are compiled at once."""
 
@@ -40,6 +44,7 @@ class Specialized:
         self.description = described(source if is_path else contents)
         ports = self.description["inputs"]
         self._defaulted = {port["name"] for port in ports if port["has_default"]}
+        self._scalars = {port["name"] for port in ports if port["shape"] == []}
         self._by_value: set[str] = set()
         self._by_shape: set[str] = set()
         self._variants: dict[object, Model] = {}  # the last used is last
@@ -51,12 +56,22 @@ class Specialized:
             try:
                 return self._general.run(feeds)
             except Error:
-                if not isinstance(feeds, Mapping) or not self._conflicts(as_arrays(feeds)):
+                arrays = as_arrays(feeds) if isinstance(feeds, Mapping) else {}
+                if not self._loose(arrays) and not self._conflicts(arrays):
                     raise
         feeds = as_arrays(feeds)
+        if loose := self._loose(feeds):
+            given = {name: x for name, x in feeds.items() if x is not None}
+            return self.run(given | {name: _only(given[name]) for name in loose & given.keys()})
         with self._lock:
             model, constants = self._variant(feeds)
         return model.run({name: value for name, value in feeds.items() if name not in constants})
+
+    def _loose(self, feeds: Mapping[str, Any]) -> set[str]:
+        """What onnxruntime lets pass: None for nothing, and an array of one for a scalar."""
+        scalars = [name for name in self._scalars & feeds.keys() if np.ndim(feeds[name])]
+        boxed = {name for name in scalars if np.prod(np.shape(feeds[name])) == 1}
+        return boxed | {name for name, x in feeds.items() if x is None}
 
     def _conflicts(self, feeds: Mapping[str, Any]) -> tuple[str, ...]:
         """The named sizes that differ between inputs. Models are fed so, as no runtime checks."""

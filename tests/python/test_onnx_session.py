@@ -41,6 +41,20 @@ def test_a_script_for_onnxruntime_gives_the_same(tmp_path):
     assert script(trijet) == script(onnxruntime)
 
 
+@pytest.mark.parametrize("more", [{}, {"w": None}, {"unknown": None}, {"w": normal(3)}])
+def test_loose_feeds_give_what_onnxruntime_gives(more):
+    signature = "(float[3] x, float s, float[3] w) => (float[3] y)"
+    model = parse(signature, "a = Mul(x, s) y = Add(a, w)", w=normal(3)).SerializeToString()
+    ours, theirs = trijet.InferenceSession(model), onnxruntime.InferenceSession(model)
+    for scalar in np.float32([2]), [2.0]:
+        feeds = {"x": normal(3), "s": scalar} | more
+        np.testing.assert_array_equal(ours.run(None, feeds), theirs.run(None, feeds), strict=True)
+    with pytest.raises(trijet.Error, match='"s"'):
+        ours.run(None, feeds | {"s": normal(2)})
+    with pytest.raises(trijet.Error, match='"x" is missing'):
+        ours.run(None, feeds | {"x": None})
+
+
 def test_a_session_compiles_for_each_value_that_it_needs():
     session, x = trijet.InferenceSession(SUM.SerializeToString()), normal(2, 5)
     for axis in (0, 1, 0):
