@@ -53,7 +53,7 @@ def test_wrong_shapes_are_named(shapes, message):
 
 
 SPECIAL = torch.tensor([0.0, -0.0, 1, -2.5, 1e30, torch.inf, -torch.inf, torch.nan])
-OF_SPECIAL_VALUES = [torch.angle, torch.signbit] + [
+OF_SPECIAL_VALUES = [torch.angle, torch.signbit, torch.expm1, torch.erfc, torch.special.erfcx] + [
     lambda x, f=f: f(x[:, None], x)
     for f in (torch.hypot, torch.fmax, torch.fmin, torch.copysign, torch.heaviside, torch.xlogy)
 ]
@@ -88,6 +88,7 @@ class Mistranslated(nn.Module):
             functional.interpolate(x[None], (3, 5), None, "bicubic", antialias=True),
             *functional.adaptive_max_pool2d(x, (3, 1), return_indices=True),
             functional.adaptive_avg_pool3d(x[None], (1, 3, 5)),
+            *(functional.adaptive_avg_pool1d(x, count) for count in (1, 3)),
             x.cumprod(1).squeeze(1),
             torch.cdist(x, x.flip(1), 1),
             x.amax() - x.amin(),
@@ -116,6 +117,17 @@ def test_operators_that_the_exporter_gets_wrong(door):
         fast = torch.compile(module, backend="trijet")
     for got, wanted in zip(fast(*inputs), module(*inputs), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
+
+
+class Guarded(nn.Module):
+    def forward(self, x):
+        return torch.stack([x.expm1() / 10, x.erfc(), x.hypot(x.flip(1))], 1)
+
+
+def test_corrected_operators_suit_hardware():
+    x = torch.linspace(-3, 3, 400).view(100, 4)
+    got = trijet.compile(Guarded(), example=x[:1], target="hls", samples=x.numpy())(x.numpy())
+    np.testing.assert_allclose(got, Guarded()(x), atol=0.05)
 
 
 class BiasedAttention(nn.Module):

@@ -1,4 +1,7 @@
-"""Functions of each element that the exporter lacks, or gets wrong at some values."""
+"""Functions of each element that the exporter lacks, or gets wrong at some values.
+
+Hardware computes both sides of a `where`, so each side's operand is clamped to its own range.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,7 +17,7 @@ _FAR, _FRACTION_TERMS = 2, 32
 
 
 def _expm1(x: Any) -> Any:
-    half = torch.tanh(x / 2)
+    half = torch.tanh(x.clamp(-1, 1) / 2)
     return torch.where(x.abs() < 1, 2 * half / (1 - half), x.exp() - 1)
 
 
@@ -63,7 +66,7 @@ def _angle_if_real(x: Any) -> Any:
 def _hypot(x: Any, y: Any) -> Any:
     large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
     length = torch.where(large == 0, large, large * (1 + (small / large) ** 2).sqrt())
-    return torch.where(x.isinf() | y.isinf(), math.inf, length)
+    return torch.where(x.isinf(), x.abs(), torch.where(y.isinf(), y.abs(), length))
 
 
 def _without_nan(choose: Any, x: Any, y: Any) -> Any:
@@ -120,9 +123,9 @@ def _sign(x: Any) -> Any:
 
 def _far_erfcx(x: Any) -> Any:
     """Laplace's continued fraction, for where 1 - erf(x) would cancel."""
-    fraction = x
+    fraction = x = x.clamp(min=_FAR)
     for term in range(_FRACTION_TERMS, 0, -1):
-        fraction = x + term / 2 / fraction
+        fraction = x + x.new_full((), term / 2) / fraction
     return math.pi**-0.5 / fraction
 
 
@@ -131,7 +134,8 @@ def _erfc(x: Any) -> Any:
 
 
 def _erfcx(x: Any) -> Any:
-    return torch.where(x < _FAR, (x * x).exp() * ((-x).erf() + 1), _far_erfcx(x))
+    near = x.clamp(max=_FAR)
+    return torch.where(x < _FAR, (near * near).exp() * ((-near).erf() + 1), _far_erfcx(x))
 
 
 def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
