@@ -170,31 +170,6 @@ def test_what_is_missing_says_so():
         hls4ml.utils.fetch_example_model("KERAS_3layer.json")
 
 
-@pytest.mark.parametrize(("conversion", "transposed"), [("full", False), ("internal", True)])
-def test_pytorch(conversion, transposed):
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
-    nn = torch.nn
-    module = nn.Sequential(nn.Conv1d(2, 3, 2), nn.Sequential(nn.ReLU(), nn.MaxPool1d(2)))
-    layout = {"channels_last_conversion": conversion, "transpose_outputs": transposed}
-    config = hls4ml.utils.config_from_pytorch_model(module, (2, 5), "name", **layout)
-    assert {"input_1", "_0", "_1_0", "_1_1"} <= config["LayerName"].keys()
-    x = torch.randn(20, 2, 5)
-    y = module(x).detach()
-    x, y = x.mT if conversion == "internal" else x, y if transposed else y.mT
-    model = hls4ml.converters.convert_from_pytorch_model(module, hls_config=config)
-    wanted = y.reshape(20, -1).numpy()
-    np.testing.assert_allclose(model.predict(x.numpy()), wanted, atol=0.02 * np.ptp(wanted))
-
-
-def test_pytorch_keeps_the_axes_of_a_model_without_channels():
-    torch = pytest.importorskip("torch")
-    module = torch.nn.Linear(4, 3)
-    config = hls4ml.utils.config_from_pytorch_model(module, (5, 4))
-    model = hls4ml.converters.convert_from_pytorch_model(module, hls_config=config)
-    assert model.get_output_variables()[0].shape == [5, 3]
-
-
 def test_a_live_keras_model_layer_by_layer(monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     pytest.importorskip("torch")

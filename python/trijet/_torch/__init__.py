@@ -2,7 +2,9 @@
 
 import inspect
 import os
+import re
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -42,7 +44,8 @@ def _name_outputs(exported: Any) -> None:
             output.name = key
 
 
-def _export(module: Any, example: Any, shapes: Shapes, path: str) -> None:
+def export(module: Any, example: Any, shapes: Shapes, translations: Mapping[Any, Any]) -> Any:
+    """An ONNXProgram, with trijet's corrections and then the caller's `translations`."""
     require("onnxscript", "exporting a torch module")
     from trijet._torch import corrections, sizes
 
@@ -52,18 +55,19 @@ def _export(module: Any, example: Any, shapes: Shapes, path: str) -> None:
     tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
     axes = sizes.open_axes(tensors, shapes).dynamic_shapes(module, *example) if shapes else None
     options = {
-        "custom_translation_table": corrections.TRANSLATIONS,
+        "custom_translation_table": {**corrections.TRANSLATIONS, **translations},
         "dynamic_shapes": axes,
         "optimize": False,  # or it takes x + 1e-9 and x * 1.00001 for x
         "verbose": False,
     }
     # With gradients on, attention under a learned bias changes its strides between two tracings.
-    with corrections.in_exporter(), torch.no_grad():
+    with corrections.in_exporter(), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*_flat_weights")  # of PyTorch's own recurrent layers
         exported = torch.onnx.export(module, arguments, kwargs=keywords, **options)
     if shapes:
         sizes.keep_open(exported, module, example, tensors, shapes)
     _name_outputs(exported)
-    exported.save(path, external_data=True)
+    return exported
 
 
 def _cause(error: BaseException) -> str:
@@ -72,6 +76,10 @@ def _cause(error: BaseException) -> str:
     while isinstance(error, torch.onnx.OnnxExporterError) and error.__cause__:
         wrappers.append(str(error).split(". See the stack trace")[0])
         error = error.__cause__
+    if type(error).__name__ == "GuardOnDataDependentSymNode":
+        place = re.search(r'File ".*', str(error))
+        cause = "a branch or a size depends on the values of a tensor; use torch.where"
+        return f"{cause} ({place[0]})" if place else cause
     return f"{error} ({wrappers[1]})" if len(wrappers) > 1 else str(error)
 
 
@@ -103,5 +111,5 @@ def exported(module: Any, example: Any, shapes: Shapes) -> Iterator[str]:
                 raise Error(
                     "a torch module needs example inputs: trijet.compile(module, example=x)"
                 )
-            _export(module, example, shapes, path)
+            export(module, example, shapes, {}).save(path, external_data=True)
         yield path

@@ -66,6 +66,11 @@ def _adaptive_average_pool(x: Any, counts: list[int]) -> Any:
     return x
 
 
+def _line_average(x: Any, counts: list[int]) -> Any:
+    """The exporter makes it a layer on images."""
+    return x.mean(-1, keepdim=True) if [*counts] == [1] else NotImplemented
+
+
 def _add_product(operator: Any, x: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
     """A beta of 0 ignores x, which is often memory that was never written, and may hold NaN."""
     if beta != 0:
@@ -163,6 +168,7 @@ DECOMPOSITIONS = {
     **dict.fromkeys(_BAGS, _embedding_bag),
     aten._adaptive_avg_pool3d.default: _adaptive_average_pool,
     aten._cdist_forward.default: _distances,
+    aten.adaptive_avg_pool1d.default: _line_average,
     aten.adaptive_max_pool2d.default: partial(_adaptive_max_pool, aten.max_pool2d_with_indices),
     aten.adaptive_max_pool3d.default: partial(_adaptive_max_pool, aten.max_pool3d_with_indices),
     aten.amax.default: partial(_extreme, aten.amax.default),

@@ -1,10 +1,7 @@
 """PyTorch and Brevitas modules as ONNX, with hls4ml's layer names and axis order."""
 
+import ast
 import inspect
-import io
-import re
-import warnings
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,14 +10,11 @@ import torch
 from trijet._core import Error
 from trijet._extras import require
 from trijet._sources import comes_from
-from trijet._torch import in_inference
-
-# ONNX operators that hls4ml names after another PyTorch function.
-_FUNCTIONS = {"Concat": "cat", "Gemm": "linear", "LeakyRelu": "leaky_relu", "Reshape": "view"}
-
+from trijet._torch import export, in_inference
+from trijet.hls4ml._brevitas import to_qonnx
 
 _RECURRENT = {"RNN", "GRU", "LSTM"}
-_ON_LAST_AXIS = {"MatMul", "Gather", "LayerNormalization"}
+_ON_LAST_AXIS = {"MatMul", "Gather", "LayerNormalization", "sdpa"}
 
 
 def _examples(module: Any, shape: Any) -> tuple[Any, ...]:
@@ -34,57 +28,65 @@ def _examples(module: Any, shape: Any) -> tuple[Any, ...]:
     return tuple(torch.zeros(1, *each, dtype=dtype, device=weights.device) for each in sizes)
 
 
-def _export(module: Any, examples: tuple[Any, ...]) -> Any:
-    """Tracing takes a fraction of the time of torch.export, and names nodes after modules."""
-    onnx = require("onnx", "converting a torch module")
-    names = [*inspect.signature(module.forward).parameters][: len(examples)]
-    names = ["input_1" if name == "input" else name for name in names]
-    options = {"input_names": names, "dynamo": False, "do_constant_folding": False}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the exporter's advice on itself
-        if any(comes_from(part, "brevitas") for part in module.modules()):
-            from brevitas.export import export_qonnx
-
-            return export_qonnx(module, examples, **options | {"do_constant_folding": True})
-        file = io.BytesIO()
-        torch.onnx.export(module, examples, file, **options)
-    return onnx.load_from_string(file.getvalue())
+def _input_names(module: Any, count: int) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [each.name for each in parameters if each.kind != each.VAR_POSITIONAL]
+    names += [f"input_{place + 1}" for place in range(len(names), count)]
+    return ["input_1" if name == "input" else name for name in names[:count]]
 
 
-def _module_path(scopes: list[str]) -> str:
-    """The exporter spells block.0.conv as block/block.0/conv."""
-    path: list[str] = []
-    for scope in scopes:
-        parts = scope.split(".")
-        shared = next((n for n in range(len(parts) - 1, 0, -1) if path[-n:] == parts[:n]), 0)
-        path += parts[shared:]
-    return ".".join(path)
-
-
-def _name_layers(graph: Any, module: Any) -> None:
-    """As torch.fx does: a layer by its place in the module, a function by its own name."""
-    containers = {
-        name
-        for name, part in module.named_modules()
-        if isinstance(part, torch.nn.Sequential) or not _is_library_layer(part)
+def _layer_paths(module: Any) -> set[str]:
+    """The parts that hls4ml does not look into."""
+    return {
+        path
+        for path, part in module.named_modules(remove_duplicate=False)
+        if path
+        and type(part).__module__.startswith(("torch.nn", "brevitas.nn"))
+        and not isinstance(part, torch.nn.Sequential | torch.nn.ModuleList | torch.nn.ModuleDict)
     }
-    known = {name for name, _ in module.named_modules()}
-    calls: Counter[str] = Counter()
-    for node in graph.node:
-        scopes = node.name.strip("/").split("/")[:-1]
-        for depth in range(1, len(scopes) + 1):
-            path = _module_path(scopes[:depth])
-            if (path if path in known else re.sub(r"_\d+$", "", path)) not in containers:
-                node.name = re.sub(r"^(?=\d)", "_", path.replace(".", "_"))
-                break
-        else:
-            name = _FUNCTIONS.get(node.op_type, node.op_type.lower())
-            node.name = f"{name}_{calls[name]}" if calls[name] else name
-            calls[name] += 1
 
 
-def _is_library_layer(part: Any) -> bool:
-    return type(part).__module__.startswith(("torch.nn", "brevitas.nn"))
+def _call_of(step: Any, layers: set[str]) -> tuple[str, str, str]:
+    """What a step is part of: a layer or a function, its name, and which of its calls."""
+    for call, (path, _) in step.meta.get("nn_module_stack", {}).items():
+        if path in layers:
+            return "call_module", path, call
+    call = step.meta.get("torch_fn", [f"{step.name}_0"])[0]
+    return "call_method", call.rpartition("_")[0].strip("_"), call
+
+
+def _name_layers(exported: Any, inputs: list[str], layers: set[str]) -> None:
+    """By torch.fx, from which hls4ml has its names."""
+    from onnxscript import ir
+
+    namer, graph = torch.fx.Graph(), exported.model.graph
+    ir.passes.common.OutputFixPass()(exported.model)  # a tensor for each port
+    for port, name in zip(graph.inputs, inputs, strict=True):
+        port.name = namer.placeholder(name).name
+    ir.passes.common.NameFixPass()(exported.model)
+    steps = [step for step in exported.exported_program.graph.nodes if step.op == "call_function"]
+    calls = {step.name: _call_of(step, layers) for step in steps}
+    names = {call: namer.create_node(*call[:2]).name for call in dict.fromkeys(calls.values())}
+    for node in graph:
+        if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
+            node.name = names[calls[ast.literal_eval(scopes)[-1]]]
+
+
+def _export(module: Any, examples: tuple[Any, ...]) -> tuple[Any, set[str]]:
+    """A ModelProto, and the operators and functions in it."""
+    require("onnx", "converting a torch module")
+    inputs, layers = _input_names(module, len(examples)), _layer_paths(module)
+    if any(comes_from(part, "brevitas") for part in module.modules()):
+        model, functions = to_qonnx(module, examples, inputs, layers), set()
+    else:
+        require("onnxscript", "converting a torch module")
+        from trijet.hls4ml._translations import TRANSLATIONS
+
+        exported = export(module, examples, {}, TRANSLATIONS)
+        _name_layers(exported, inputs, layers)
+        model, steps = exported.model_proto, exported.exported_program.graph.nodes
+        functions = {_call_of(step, set())[1] for step in steps if "torch_fn" in step.meta}
+    return model, functions | {node.op_type for node in model.graph.node}
 
 
 def _move_channels(port: Any, is_input: bool) -> Any:
@@ -104,18 +106,17 @@ def _move_channels(port: Any, is_input: bool) -> Any:
     )
 
 
-def _has_features_last(graph: Any) -> bool:
+def _has_features_last(kinds: set[str]) -> bool:
     """Such a model has no axis of channels to move."""
-    kinds = {node.op_type for node in graph.node}
-    has_windows = any("Conv" in kind or "Pool" in kind for kind in kinds)
+    has_windows = any("Conv" in kind or "pool" in kind.lower() for kind in kinds)
     return bool(kinds & _RECURRENT or (kinds & _ON_LAST_AXIS and not has_windows))
 
 
-def _lay_out(graph: Any, settings: Mapping[str, Any]) -> None:
+def _lay_out(graph: Any, kinds: set[str], settings: Mapping[str, Any]) -> None:
     conversion = str(settings.get("ChannelsLastConversion") or "off").lower()
     if conversion not in ("full", "internal", "off"):
         raise Error(f'ChannelsLastConversion must be full, internal or off, not "{conversion}"')
-    if conversion == "off" or _has_features_last(graph):
+    if conversion == "off" or _has_features_last(kinds):
         return
     ports = [(port, True) for port in graph.input if conversion == "internal"]
     ports += [(port, False) for port in graph.output if not settings.get("TransposeOutputs")]
@@ -132,7 +133,6 @@ def to_onnx(config: Mapping[str, Any]) -> bytes:
     module, hls = config["PytorchModel"], config.get("HLSConfig", config)
     with in_inference(module):
         examples = _examples(module, config.get("InputShape") or hls.get("InputShape"))
-        model = _export(module, examples)
-    _name_layers(model.graph, module)
-    _lay_out(model.graph, hls.get("Model") or {})
+        model, kinds = _export(module, examples)
+    _lay_out(model.graph, kinds, hls.get("Model") or {})
     return bytes(model.SerializeToString())
