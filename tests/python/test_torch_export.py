@@ -84,6 +84,7 @@ class Mistranslated(nn.Module):
             (index * 1.000005 - index) * 1e4,
             functional.embedding_bag(index[1], x[0, :3], mode="sum", padding_idx=-1),
             functional.logsigmoid(x * 200),
+            functional.rrelu(x) + functional.rrelu(x, 0.2, 0.6),
             functional.interpolate(x[None], None, (0.7, 1.7), "bilinear", antialias=True),
             functional.interpolate(x[None], (3, 5), None, "bicubic", antialias=True),
             *functional.adaptive_max_pool2d(x, (3, 1), return_indices=True),

@@ -145,6 +145,12 @@ def _clamp(x: Any, low: Any = None, high: Any = None) -> Any:
     return aten.clamp.default(x, float(low), float(high))
 
 
+def _rrelu(
+    x: Any, noise: Any, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, *_: Any
+) -> Any:
+    return NotImplemented if training else (aten.leaky_relu(x, (low + high) / 2), noise.clone())
+
+
 def _log_sigmoid(x: Any) -> Any:
     return x.clamp(max=0) - _log1p((-x.abs()).exp())
 
@@ -172,6 +178,7 @@ DECOMPOSITIONS = {
     aten.hypot.default: partial(_promoted, _hypot, None),
     aten.log1p.default: _log1p,
     aten.log_sigmoid.default: _log_sigmoid,
+    aten.rrelu_with_noise_functional.default: _rrelu,
     aten.sign.default: _sign,
     aten.signbit.default: _signbit,
     aten.special_erfc.default: partial(_promoted, _erfc, None),
