@@ -53,10 +53,10 @@ static const tj_pass pass_make_fixed = {
 
 tj_status tj_fpga_register(tj_registry *registry)
 {
-    static const tj_pass *const passes[] = {&pass_check_config,         &tj_pass_one_sample,
-                                            &tj_pass_quantized_weights, &tj_pass_split_layers,
-                                            &tj_pass_stated_types,      &tj_pass_expand_layers,
-                                            &tj_pass_masked_rows,       &pass_make_fixed};
+    static const tj_pass *const passes[] = {
+        &pass_check_config,    &tj_pass_one_sample,    &tj_pass_quantized_weights,
+        &tj_pass_split_layers, &tj_pass_stated_types,  &tj_pass_expand_layers,
+        &tj_pass_find_nan,     &tj_pass_absorb_scores, &pass_make_fixed};
     const tj_flow flows[] = {
         {"import", "Applies the configuration and the model's quantizers to its layers.",
          TJ_NAMES("fpga:check-config", "fpga:one-sample", "fpga:quantized-weights",
@@ -64,7 +64,7 @@ tj_status tj_fpga_register(tj_registry *registry)
         {"layers", "Folds what may be folded, and leaves only operators that have a rule.",
          TJ_NAMES("dead-code", "fold-constants", "simplify-regions", "simplify-views", "form-dense",
                   "fold-affine", "fold-transpose", "sink-transposes", "sink-reshapes",
-                  "fpga:expand-layers", "fpga:masked-rows"),
+                  "fpga:expand-layers", "fpga:find-nan", "fpga:absorb-scores"),
          .required = TJ_NAMES("fpga:import")},
         {"fixed", "Makes the fixed-point graph.", TJ_NAMES("fpga:make-fixed"),
          .required = TJ_NAMES("fpga:layers")},

@@ -5,7 +5,7 @@
 #include "targets/fpga/config.h"
 
 extern const tj_pass tj_pass_quantized_weights, tj_pass_split_layers, tj_pass_stated_types,
-    tj_pass_expand_layers, tj_pass_masked_rows;
+    tj_pass_expand_layers, tj_pass_find_nan, tj_pass_absorb_scores;
 
 /* Replaces a node by a value that was just built in front of it, after `earlier`. The new nodes get
  * its notes, but for those about its operands. */

@@ -3,9 +3,6 @@
 
 #include "targets/fpga/rules/rules.h"
 
-/* Far enough below any logit that its exponential is nothing. */
-static const double MASKED = -1e8;
-
 static tj_signal flag(tj_lowering *l, tj_value *condition)
 {
     tj_signal yes = tj_exactly(l, 1);
@@ -22,7 +19,7 @@ static tj_value *is_set(tj_lowering *l, tj_signal x)
     return tj_map(l->b, TJ_NOT, tj_test(l, TJ_EQUAL, x, tj_exactly(l, 0)));
 }
 
-static bool only_feeds_softmax(const tj_value *value)
+bool tj_only_feeds_softmax(const tj_value *value)
 {
     while (value->use_count == 1) {
         const tj_node *user = value->uses->node;
@@ -59,10 +56,10 @@ static tj_signal operand_beside(tj_lowering *l, tj_signal **in, int operand, con
     if (!constant || !tj_is_float(constant->type.elem))
         return tj_signal_of(l, in, operand, NULL);
     tj_numbers_in numbers = tj_numbers_of(l->b, constant);
-    bool is_mask = (fn == TJ_ADD || fn == TJ_SELECT) && only_feeds_softmax(node->out);
+    bool is_mask = (fn == TJ_ADD || fn == TJ_SELECT) && tj_only_feeds_softmax(node->out);
     double size = other->constant ? 0x1p20 : fmax(-other->low, other->high);
     for (double *x = numbers.at; x < numbers.at + numbers.count; x++) {
-        if (is_mask && *x <= MASKED)
+        if (is_mask && *x <= TJ_MASKED)
             *x = -ldexp(1, (int)tj_max(tj_magnitude(size) + 2, 7));
         else if (!other->constant && isinf(*x) && (fn == TJ_MIN || fn == TJ_MAX))
             *x = *x < 0 ? other->low : other->high;

@@ -15,6 +15,10 @@ tj_signal tj_tabulate(tj_lowering *l, tj_signal x, tj_curve curve, const char *r
 /* table[index], for whole numbers that are inside it. */
 tj_signal tj_look_up(tj_lowering *l, tj_signal table, tj_signal index);
 
+/* maps.c: a mask is so far below any logit that its exponential is nothing. */
+#define TJ_MASKED (-1e8)
+bool tj_only_feeds_softmax(const tj_value *value);
+
 /* products.c */
 /* x W + bias by the current node's operator, whose windows it takes; `bias` may be null. */
 tj_signal tj_accumulate_products(tj_lowering *l, tj_signal x, tj_signal w, const tj_signal *bias,
