@@ -144,6 +144,60 @@ def test_a_wholly_masked_row_gets_no_attention(masking):
     assert error_of(build(model), model, np.round(normal(100, 4, 3) * 8) / 8) < 0.02
 
 
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "m = Where(on, zero, huge) z = Add(s, m)",
+        "off = Not(on) f = Cast<to = 1>(off) m = Mul(f, huge) z = Add(m, s)",
+        "off = Not(on) f = Cast<to = 1>(off) m = Mul(f, least) z = Add(s, m)",
+        "m = Where(on, zero, huge) t = Add(s, fixed) z = Add(t, m)",
+    ],
+)
+def test_a_huge_mask_absorbs_the_scores_as_in_floats(masking):
+    body = f"s = MatMul(x, w) on = Greater(x, zero) {masking} y = Softmax(z)"
+    constants = {"w": normal(3, 3), "zero": np.float32(0), "huge": np.float32(-1e9)}
+    constants |= {"least": np.finfo("f").min, "fixed": np.triu(np.full((4, 3), -1e9, "f"))}
+    model = parse("(float[n, 4, 3] x) => (float y)", body, **constants)
+    assert error_of(build(model), model, np.round(normal(100, 4, 3) * 8) / 8) < 0.02
+
+
+def test_a_test_for_nan_far_from_its_masked_softmax_is_refused():
+    body = """on = Greater(x, zero) z = Where(on, x, never) p = Softmax(z) v = MatMul(p, w)
+        empty = IsNaN(v) y = Where(empty, zero, v)"""
+    constants = {"w": normal(3, 3), "zero": np.float32(0), "never": np.float32(-np.inf)}
+    with pytest.raises(trijet.Error, match="test the softmax's own result"):
+        build(parse("(float[n, 4, 3] x) => (float y)", body, **constants))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Exp(b) y = Mul(a, e)",
+        "e = Softplus(b) y = Div(a, e)",
+        "e = Exp(a) f = Exp(b) s = Add(e, f) y = Div(e, s)",
+        "p = Sigmoid(a) q = Sub(one, p) y = Div(p, q)",
+        "y = Pow(ten, a)",
+        "y = Pow(half, a)",
+        "s = Abs(a) t = Add(s, half) y = Pow(t, ten)",
+        "s = Abs(a) y = Log(s)",
+        "s = Mul(a, a) t = Mul(b, b) u = Add(s, t) r = Sqrt(u) y = Log(r)",
+        "r = Sqrt(a) lost = IsNaN(r) y = Where(lost, ten, r)",
+    ],
+)
+def test_values_that_explode_or_have_a_pole_are_right_at_small_inputs(body):
+    numbers = {"one": np.float32(1), "half": np.float32(0.5), "ten": np.float32(10)}
+    body = f"a, b = Split<axis = 1, num_outputs = 2>(x) {body}"
+    model = parse("(float[n, 4] x) => (float y)", body, **numbers)
+    assert error_of(build(model), model, (np.floor(normal(200, 4) * 32) + 0.5) / 32) < 0.02
+
+
+def test_an_output_that_barely_varies_gets_finer_tables():
+    body = "z = LayerNormalization(x, ones) h = HardSwish(z) y = ReduceMean(h, last)"
+    model = parse("(float[n, 2, 20] x) => (float y)", body, ones=np.ones(20, "f"), last=[2])
+    assert error_of(build(model), model, normal(500, 2, 20)) < 0.02
+
+
 def test_probes_near_a_pole_do_not_excuse_errors_elsewhere():
     nodes = [
         make_node("Split", ["x"], ["a", "b"], axis=1),

@@ -8,6 +8,7 @@ enum {
     FEWEST_BITS = 2,      /* significant ones, below which no knob goes */
     EXACT_BITS = 40,      /* far more than the float model has */
     TYPICAL_READERS = 16, /* multipliers that a value feeds */
+    MOST_GROWTH = 256,    /* from one scale of probes to another, that a value's size counts for */
     LOGIT_SIZE = 32, /* the most that counts; masked logits are far larger than those that matter */
 };
 
@@ -60,11 +61,18 @@ static tj_elem within_samples(const tj_lowering *l, const tj_knob *knob, tj_elem
     return observed.width < type.width ? observed : type;
 }
 
+/* A value that explodes at large inputs must keep the bits that it needs at small ones. */
+static double size_that_counts(const tj_knob *knob, double bound)
+{
+    double size = knob->seen >= 0 ? knob->seen : bound;
+    size = knob->least_seen > 0 ? fmin(size, fmax(knob->least_seen * MOST_GROWTH, 1)) : size;
+    return knob->is_logit ? fmin(size, LOGIT_SIZE) : size;
+}
+
 tj_elem tj_knob_type(const tj_lowering *l, tj_knob *knob, double low, double high, int useful)
 {
     double bound = fmin(fmax(-low, high), 1);
-    double size =
-        fmin(knob->seen >= 0 ? knob->seen : bound, knob->is_logit ? LOGIT_SIZE : INFINITY);
+    double size = size_that_counts(knob, bound);
     int fraction = l->is_exact ? (int)tj_min(useful, EXACT_BITS - tj_magnitude(bound))
                                : tj_knob_fraction(l, knob, size, useful);
     tj_elem grid = {TJ_FIXED, 1, (int16_t)(1 - fraction), .rounding = TJ_ROUND_HALF_UP};

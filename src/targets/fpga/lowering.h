@@ -17,13 +17,14 @@ typedef struct {
 } tj_signal;
 
 typedef struct {
-    int dropped;     /* the search's choice: bits fewer than it starts with */
-    int idle, room;  /* how many more can be dropped with no effect, and at all */
-    double cost;     /* of one bit, roughly */
-    int watch;       /* in the latest graph; else -1 */
-    double seen;     /* the largest size that was observed; negative before that */
-    bool is_logit;   /* its error counts absolutely, not against its size */
-    bool has_bounds; /* the rest is what a loop found out about its state */
+    int dropped;       /* the search's choice: bits fewer than it starts with */
+    int idle, room;    /* how many more can be dropped with no effect, and at all */
+    double cost;       /* of one bit, roughly */
+    int watch;         /* in the latest graph; else -1 */
+    double seen;       /* the largest size that was observed; negative before that */
+    double least_seen; /* the same at the scale of probes where it is smallest; else 0 */
+    bool is_logit;     /* its error counts absolutely, not against its size */
+    bool has_bounds;   /* the rest is what a loop found out about its state */
     double low, high;
     int fraction;
 } tj_knob;
@@ -33,6 +34,7 @@ typedef struct {
     tj_table by_place;
     TJ_VEC(tj_knob *) all;
     int effort;                /* the significant bits that each starts with */
+    bool is_strained;          /* the usual effort fell short, so tables may be as large as any */
     bool is_observing;         /* watch each, so that its size can be seen */
     const double *input_sizes; /* the largest in the samples, by input; null without samples */
     tj_hints *hints;           /* by input */

@@ -200,6 +200,15 @@ tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, const t
     return probes;
 }
 
+tj_probes tj_group_of(tj_arena *arena, const tj_graph *graph, const tj_probes *probes, int group)
+{
+    tj_probes part = {probes->count / probes->group_count, 1,
+                      TJ_NEW(arena, double *, graph->inputs.count)};
+    for (int i = 0; i < graph->inputs.count; i++)
+        part.inputs[i] = probes->inputs[i] + group * part.count * size_of(graph, i);
+    return part;
+}
+
 static double spread_of(const double *values, int64_t count)
 {
     double low = INFINITY, high = -INFINITY;

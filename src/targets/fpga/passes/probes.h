@@ -23,6 +23,7 @@ void tj_add_neighbours(tj_arena *arena, const tj_graph *graph, const tj_hints *h
                        tj_probes *samples);
 tj_probes tj_make_probes(const tj_config *config, const tj_graph *graph, const tj_hints *hints,
                          int64_t count);
+tj_probes tj_group_of(tj_arena *arena, const tj_graph *graph, const tj_probes *probes, int group);
 /* For each element of a float output on these probes: what its error is a share of. */
 double *tj_judged_spreads(tj_arena *arena, const tj_probes *probes, const double *output,
                           int64_t count);

@@ -41,6 +41,7 @@ typedef struct {
     double trial_work, work, budget;
     double allowed; /* the error of a trial that passes */
     double error;   /* of the latest trial, as a share of the spread */
+    int64_t misses; /* the elements whose error is large enough to want more effort */
     bool is_quantized;
 } search;
 
@@ -136,9 +137,12 @@ static tj_status measure_floor(search *s)
     double **outputs;
     TJ_TRY(emulate(s, &outputs));
     s->error = 0;
+    s->misses = 0;
     for (int i = 0; i < s->graph->output->input_count; i++)
-        for (int64_t at = 0; at < output_size(s, i); at++)
+        for (int64_t at = 0; at < output_size(s, i); at++) {
             s->error = fmax(s->error, s->excused[i][at] = miss(s, outputs, i, at));
+            s->misses += s->excused[i][at] > MARGIN * s->config->tolerance / 2;
+        }
     return TJ_OK;
 }
 
@@ -157,7 +161,20 @@ static tj_status run_float_model(search *s)
     return TJ_OK;
 }
 
-/* Sizes come from all of the samples, a block at a time. */
+static void note_sizes(tj_knobs *knobs, const tj_sighting *sightings, bool is_scale)
+{
+    for (int i = 0; i < knobs->all.count; i++) {
+        tj_knob *knob = knobs->all.at[i];
+        if (knob->watch < 0)
+            continue;
+        double size = fmax(-sightings[knob->watch].low, sightings[knob->watch].high);
+        knob->seen = fmax(knob->seen, size);
+        if (is_scale && size > 0 && (knob->least_seen == 0 || size < knob->least_seen))
+            knob->least_seen = size;
+    }
+}
+
+/* Sizes come from all of the samples, a block at a time, or from each scale of probes. */
 static tj_status observe(search *s)
 {
     tj_graph *fixed;
@@ -167,23 +184,19 @@ static tj_status observe(search *s)
     s->knobs->is_observing = false;
     tj_arena *block = TJ_NEW(s->arena, tj_arena, 1);
     tj_defer(s->arena, release, block);
-    for (int64_t first = 0; !first || first < s->sample_count; first += s->probes.count) {
+    int64_t each = s->probes.count / s->probes.group_count;
+    for (int64_t first = 0; first < tj_max(s->sample_count, s->probes.count); first += each) {
         tj_arena_release(block);
         *block = (tj_arena){.on_exhausted = s->arena->on_exhausted};
-        tj_probes data = s->sample_count > s->probes.count
-                             ? tj_take_samples(block, s->graph, first, 1,
-                                               tj_min(s->probes.count, s->sample_count - first))
-                             : s->probes;
+        tj_probes data =
+            s->sample_count > each
+                ? tj_take_samples(block, s->graph, first, 1, tj_min(each, s->sample_count - first))
+                : tj_group_of(block, s->graph, &s->probes, (int)(first / each));
         tj_sighting *sightings = TJ_NEW(block, tj_sighting, watch_count);
         TJ_TRY(keep(
             s, tj_fpga_evaluate(block, fixed, data.count, (const double *const *)data.inputs,
                                 TJ_NEW(block, double *, fixed->output->input_count), sightings)));
-        for (tj_knob **knob = s->knobs->all.at; knob < s->knobs->all.at + s->knobs->all.count;
-             knob++) {
-            const tj_sighting *seen = (*knob)->watch >= 0 ? &sightings[(*knob)->watch] : NULL;
-            if (seen)
-                (*knob)->seen = fmax((*knob)->seen, fmax(-seen->low, seen->high));
-        }
+        note_sizes(s->knobs, sightings, s->probes.group_count > 1);
     }
     return TJ_OK;
 }
@@ -292,16 +305,20 @@ static tj_status turn_down(search *s)
     return TJ_OK;
 }
 
-/* More effort is kept only if it helps: an error from stated types stays whatever is done. */
+/* More effort is kept only if it helps: an error from stated types stays whatever is done. So does
+ * one from an overflow, which may be the largest, and hide many that effort takes away. */
 static tj_status find_effort(search *s)
 {
     TJ_TRY(measure_floor(s));
-    while (s->error > MARGIN * s->config->tolerance / 2
-           && s->knobs->effort + MORE_EFFORT <= MOST_EFFORT) {
-        double before = s->error;
+    while (s->misses && s->knobs->effort + MORE_EFFORT <= MOST_EFFORT) {
+        double error = s->error;
+        int64_t misses = s->misses;
+        bool was_strained = s->knobs->is_strained;
         s->knobs->effort += MORE_EFFORT;
-        if (measure_floor(s) || s->error > before / 2) {
+        s->knobs->is_strained = true;
+        if (measure_floor(s) || (s->error > error / 2 && s->misses > misses * 3 / 4)) {
             s->knobs->effort -= MORE_EFFORT;
+            s->knobs->is_strained = was_strained;
             return measure_floor(s);
         }
     }

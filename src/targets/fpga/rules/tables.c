@@ -22,7 +22,7 @@ enum {
     OCTAVES = 48,
     PROBES_PER_OCTAVE = 4,
 };
-static const double FAR = 1024, LARGEST_ENTRY = 0x1p34;
+static const double FAR = 1024, LARGEST_ENTRY = 0x1p34, TALLEST_POLE = 0x1p40;
 
 typedef struct {
     tj_curve curve;
@@ -80,9 +80,12 @@ static tj_signal make_table(tj_lowering *l, function f, tj_numbers_in points, in
 {
     tj_numbers_in entries = points;
     entries.at = values_at(l->b, f, points.at, points.count);
-    double size = 0;
-    for (int64_t i = 0; i < entries.count; i++)
+    double size = 0, least = INFINITY;
+    for (int64_t i = 0; i < entries.count; i++) {
         size = isfinite(entries.at[i]) ? fmax(size, fabs(entries.at[i])) : size;
+        least = fmin(least, fabs(entries.at[i]));
+    }
+    size = fmin(size, fmax(least, 1) * TALLEST_POLE); /* or it would leave the rest no bits */
     fraction = (int)tj_min(fraction, ENTRY_BITS - tj_magnitude(size));
     tj_hw_type stated = tj_stated(l, role);
     for (double *y = entries.at; y < entries.at + entries.count; y++) {
@@ -170,21 +173,25 @@ static bool has_pole(tj_curve curve, tj_signal x)
            && !curve.is_second && x.high > 16 * x.low;
 }
 
-/* A function that explodes, as exp does, takes its operand only so far. Beyond is an overflow. */
+/* A function that explodes, as exp does, takes its operand only so far. Beyond is an overflow. An
+ * end of the range that lies nearer, such as the pole of log, is no reason to cut it. */
 static tj_signal within_reach(tj_lowering *l, tj_signal x, tj_curve curve)
 {
-    int bits = tj_magnitude(fmax(-x.low, x.high));
+    int all_bits = tj_magnitude(fmax(-x.low, x.high)), bits = all_bits;
     const double *y = NULL;
-    for (; bits > 0 && curve.op != &tj_op_map[TJ_POW]; bits--) {
+    for (; bits > 0; bits--) {
         double reach = ldexp(1, bits);
         y = values_at(l->b, (function){curve},
-                      (const double[]){fmin(reach, x.high), fmax(-reach, x.low), x.low}, 3);
-        if (!(fmax(fabs(y[0]), fabs(y[1])) > LARGEST_ENTRY))
+                      (const double[]){fmin(reach, x.high), fmax(-reach, x.low), x.high, x.low}, 4);
+        if (!(x.high >= reach / 2 && fabs(y[0]) > LARGEST_ENTRY)
+            && !(x.low <= -reach / 2 && fabs(y[1]) > LARGEST_ENTRY))
             break;
     }
-    if (!y || bits == tj_magnitude(fmax(-x.low, x.high)))
+    if (!y || bits == all_bits)
         return x;
-    x = fabs(y[1] - y[2]) < 1e-6 ? tj_clamped(l, x, -ldexp(1, bits), INFINITY) : x;
+    double reach = ldexp(1, bits), top = reach - ldexp(1, -tj_fraction_of(&x));
+    x = tj_clamped(l, x, fabs(y[1] - y[3]) < 1e-6 ? -reach : -INFINITY,
+                   fabs(y[0] - y[2]) < 1e-6 ? top : INFINITY);
     tj_elem type = tj_fixed_type(bits + 1, tj_fraction_of(&x), false);
     type.overflow = TJ_SATURATE;
     return tj_cast_to(l, x, type, "operand", true);
@@ -199,11 +206,12 @@ static tj_signal index_for(tj_lowering *l, tj_signal x, tj_curve curve, tj_knob 
     int64_t stated = tj_config_number(&l->config, &l->layer, "TableSize", 0);
     int size_bits =
         (int)tj_min(SPARE_SIZE_BITS - tj_magnitude(l->config.tolerance), MOST_SIZE_BITS);
-    size_bits = stated                              ? tj_ceil_log2(stated)
-                : l->feeds_quantizer || is_periodic ? MOST_SIZE_BITS
-                                                    : size_bits;
+    bool is_finest = l->feeds_quantizer || l->knobs->is_strained;
+    size_bits = stated                     ? tj_ceil_log2(stated)
+                : is_finest || is_periodic ? MOST_SIZE_BITS
+                                           : size_bits;
     int step = floats
-                   ? (l->feeds_quantizer ? MOST_SIZE_BITS : MOST_LEADING)
+                   ? (is_finest ? MOST_SIZE_BITS : MOST_LEADING)
                    : (int)tj_min(size_bits + 1 - tj_magnitude(x.high - x.low), tj_fraction_of(&x));
     bool counts = !tj_fraction_of(&x) && x.high - x.low <= MOST_COUNTED; /* each count matters */
     if (!stated && !l->feeds_quantizer && !counts)
