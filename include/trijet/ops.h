@@ -81,6 +81,7 @@ tj_value *tj_einsum(tj_builder *b, const char *equation, tj_value *const *in, in
 
 extern const tj_op tj_op_sdpa;
 enum { TJ_SDPA_Q, TJ_SDPA_K, TJ_SDPA_V, TJ_SDPA_MASK, TJ_SDPA_SECOND_MASK };
+enum { TJ_GUARD_NANS = 1, TJ_GUARD_MASKED_ROWS }; /* the values of its attribute "guard" */
 
 /* Windows, on [batch, positions..., channels]. They share the attributes strides, dilations,
  * before and after (padding), with an entry for each axis of position, or none for the default.

@@ -27,11 +27,23 @@ static tj_value *apply_mask(tj_builder *b, const tj_node *node, tj_value *scores
     return tj_select(b, mask, hides ? fill : scores, hides ? scores : fill);
 }
 
+/* Whether a row holds NaN or plus infinity. It is asked of a softmax, since the FPGA targets answer
+ * that while compiling. */
+static tj_value *is_spoiled(tj_builder *b, tj_value *scores)
+{
+    tj_value *peak = tj_reduce(b, TJ_MAX, scores, tj_axis_bit(tj_rank(scores) - 1));
+    peak = tj_with_number(b, TJ_MAX, peak, 0);
+    return tj_map(b, TJ_IS_NAN, TJ_APPLY(b, &tj_op_softmax, TJ_IN(peak)));
+}
+
 static tj_value *sdpa_body(tj_builder *b, const tj_node *node)
 {
     tj_value *q = node->in[TJ_SDPA_Q], *k = node->in[TJ_SDPA_K], *v = node->in[TJ_SDPA_V];
     if (tj_rank(q) < 2 || tj_rank(k) < 2 || tj_rank(v) < 2)
         return tj_reject(b, "the queries, keys and values of attention must be matrices");
+    int64_t guard = tj_attr_int(node, "guard");
+    if (guard < 0 || guard > TJ_GUARD_MASKED_ROWS)
+        return tj_reject(b, "the guard of attention must be 0, 1 or 2");
     tj_value *scores = tj_matmul(b, q, tj_move_axis(b, share_heads(b, k, q), -1, -2));
     scores = tj_mul(b, scores, tj_like(b, q, tj_attr_float(node, "scale")));
     for (int i = TJ_SDPA_MASK; i < node->input_count; i++)
@@ -44,8 +56,10 @@ static tj_value *sdpa_body(tj_builder *b, const tj_node *node)
         scores = tj_select(b, visible, scores, tj_like(b, q, -INFINITY));
     }
     tj_value *weights = TJ_APPLY(b, &tj_op_softmax, TJ_IN(scores), TJ_WITH(TJ_INT("axis", -1)));
-    if (tj_attr_int(node, "guard")) {
+    if (guard) {
         tj_value *undefined = tj_map(b, TJ_IS_NAN, weights);
+        if (guard == TJ_GUARD_MASKED_ROWS)
+            undefined = tj_map2(b, TJ_AND, undefined, tj_map(b, TJ_NOT, is_spoiled(b, scores)));
         weights = tj_select(b, undefined, tj_like(b, q, 0), weights);
     }
     return tj_matmul(b, weights, share_heads(b, v, q));
@@ -54,8 +68,9 @@ static tj_value *sdpa_body(tj_builder *b, const tj_node *node)
 const tj_op tj_op_sdpa = {
     .name = "sdpa",
     .summary = "softmax(q k' * scale + mask) v. A bool mask puts `fill` where it is false, or with "
-               "`hides` where it is true. With `causal`, query i sees keys up to i; with "
-               "`guard`, weights that are NaN become 0.",
+               "`hides` where it is true. With `causal`, query i sees keys up to i. With "
+               "`guard` = 1, weights that are NaN become 0; with 2, only those of a row whose "
+               "scores are all minus infinity.",
     .input_count = 3,
     .optional_inputs = 2,
     TJ_SCHEMA({.name = "scale", .kind = TJ_ATTR_FLOAT, .f = 1},

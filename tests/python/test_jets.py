@@ -230,6 +230,34 @@ def test_attention_masked_by_where_is_one_kernel(cpu, open_sizes):
     assert not any("softmax" in k["jets"] or k["near_misses"] for k in kernels)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [("f32", {"cpu": cpu}) for cpu in runnable_sets()]
+    + [("f64", {}), ("f32", {"target": "cuda-sim"})]
+    + [("f32", {"target": "cuda-sim", "precision": "fp16"})],
+)
+def test_the_guard_for_masked_rows_keeps_other_nans(tmp_path, dtype, options):
+    (tmp_path / "model.tj").write_text(
+        f'%q = input "q" : {dtype}[2,n,8]\n%k = input "k" : {dtype}[2,m,8]\n'
+        f'%mask = input "mask" : {dtype}[n,m]\n'
+        "%y = sdpa %q, %k, %k, %mask {guard = 2, scale = 0.25}\noutput %y\n"
+    )
+    model = trijet.compile(tmp_path / "model.tj", **options)
+    for keys in (1, 150):
+        q, k, mask = normal(2, 8, 8), normal(2, keys, 8), normal(8, keys)
+        mask[:3] = mask[3, :-1] = -np.inf
+        mask[1, 0] = mask[4, -1] = q[0, 6, 0] = np.nan
+        mask[2, -1] = mask[5, 0] = np.inf
+        with np.errstate(invalid="ignore"):
+            weights = np.exp(q @ k.mT / 4 + mask)
+            wanted = weights / weights.sum(-1, keepdims=True) @ k
+        wanted[:, 0] = 0
+        for rows in (np.s_[:], np.s_[:1], np.s_[1:2]):  # a lone query takes another path
+            inputs = [x.astype(f"float{dtype[1:]}") for x in (q[:, rows], k, mask[rows])]
+            limit = 1e-2 if "precision" in options else 1e-5
+            np.testing.assert_allclose(model(*inputs), wanted[:, rows], atol=limit)
+
+
 @pytest.mark.parametrize("cpu", runnable_sets())
 def test_a_lone_query_attends_to_a_cache_of_open_length(cpu):
     g = Graph(open_sizes=True)

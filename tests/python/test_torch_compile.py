@@ -260,6 +260,20 @@ def test_attention_with_shared_heads_and_a_masked_row():
     agree(compiled(function), function, torch.randn(2, 4, 5, 8), mask)
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_masked_attention_keeps_the_nans_of_its_inputs(target):
+    def function(q, k, v, mask):
+        return nn.functional.scaled_dot_product_attention(q, k, v, mask)
+
+    q, k, v = torch.randn(3, 1, 3, 5, 8)
+    q[0, 0, 1, 0] = k[0, 1, 0, 0] = torch.nan
+    mask = torch.ones(3, 5, 5, dtype=torch.bool)
+    mask[0, 0] = mask[2, 3] = False
+    fast = compiled(function, options={"target": target})
+    got = agree(fast, function, q, k, v, mask[None], equal_nan=True)
+    assert got[0].isnan().all(-1).sum(-1).tolist() == [1, 5, 0]
+
+
 def test_options_reach_the_compiler(builds):
     module = nn.Linear(4, 2)
     agree(compiled(module, options={"target": "cuda-sim"}), module, X)

@@ -18,6 +18,7 @@ from trijet._torch import elementwise, layers
 
 aten = torch.ops.aten
 Table = dict[Any, Callable[..., Any]]
+_GUARD_MASKED_ROWS = 2
 
 
 def _first_that_applies(ours: Any, theirs: Any, *arguments: Any, **named: Any) -> Any:
@@ -66,7 +67,8 @@ def attention(
         inputs[0], scale = opset18.Div(inputs[0], opset18.Sqrt(width)), 1
     elif wide == ir.DataType.DOUBLE:  # an attribute has 32 bits
         inputs[0], scale = opset18.Mul(inputs[0], _scalar(scale, wide)), 1
-    options = {"scale": float(scale), "causal": int(is_causal), "guard": int(attn_mask is not None)}
+    guard = 0 if attn_mask is None else _GUARD_MASKED_ROWS
+    options = {"scale": float(scale), "causal": int(is_causal), "guard": guard}
     return opset18.Cast(_own_operator("sdpa", inputs, **options), to=q.dtype)
 
 

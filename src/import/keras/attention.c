@@ -66,7 +66,8 @@ static tj_value *attend(tj_builder *b, tj_keras_layer *l, tj_value **in, tj_valu
                      && (has_scores || tj_keras_float(l->o, "dropout", 0) > 0);
     if (!has_scores)
         return TJ_APPLY(b, &tj_op_sdpa, (tj_value *[]){in[0], in[1], in[2], mask}, mask ? 4 : 3,
-                        TJ_WITH(TJ_FLOAT("scale", scale), TJ_INT("guard", sees_none),
+                        TJ_WITH(TJ_FLOAT("scale", scale),
+                                TJ_INT("guard", sees_none ? TJ_GUARD_MASKED_ROWS : 0),
                                 TJ_FLOAT("fill", mask && !sees_none ? -1e9 : -INFINITY)));
     tj_value *scores = tj_matmul(b, in[TJ_SDPA_Q], tj_move_axis(b, in[TJ_SDPA_K], -1, -2));
     scores = tj_with_number(b, TJ_MUL, scores, scale);

@@ -123,7 +123,7 @@ static tj_value *masked_scores(const attention *a, tj_value *scores, tj_expr fir
 static tj_value *zero_for_nan(const attention *a, tj_value *x)
 {
     tj_builder *b = a->k->b;
-    if (!tj_attr_int(a->node, "guard"))
+    if (tj_attr_int(a->node, "guard") != TJ_GUARD_NANS)
         return x;
     tj_value *is_nan = tj_map(b, TJ_IS_NAN, x);
     return tj_select(b, is_nan, tj_like(b, x, 0), x);
