@@ -7,6 +7,7 @@
 #include "driver/error.h"
 #include "driver/trial.h"
 #include "ir/interpret.h"
+#include "trijet/ops.h"
 
 typedef struct {
     tj_arena *arena;
@@ -97,10 +98,15 @@ static tj_kind half_computed_by(const tj_node *node)
 }
 
 /* Where a computed value lies near a tie, the order of a sum decides which way it rounds. */
+static bool rounds_to_half(const tj_node *node)
+{
+    return node->op == &tj_op_map[TJ_CAST] && node->in[0]->node->input_count
+           && half_in(node) != TJ_F32;
+}
+
 static tj_kind half_rounded_by(const tj_node *node)
 {
-    bool is_rounding = node->op == &tj_op_map[TJ_CAST] && node->in[0]->node->input_count;
-    return is_rounding ? half_in(node) : half_computed_by(node);
+    return rounds_to_half(node) ? half_in(node) : half_computed_by(node);
 }
 
 /* By output: the coarsest kind that `kind_of` gives for a node on the way to it. */
@@ -137,6 +143,62 @@ tj_status tj_reference_of(const trijet_compiler *compiler, tj_graph *graph, tj_r
     return TJ_OK;
 }
 
+static bool have_one_shape(const tj_tensor *x, const tj_tensor *y)
+{
+    return x->rank == y->rank && x->blob->size == y->blob->size
+           && !memcmp(x->dims, y->dims, (size_t)x->rank * sizeof *x->dims);
+}
+
+/* With a factor on each computed float that is cast to 16 bits. */
+static tj_status interpret_nudged(const tj_trial *t, const tj_graph *graph, double factor,
+                                  tj_tensor *outputs)
+{
+    tj_builder outer = tj_builder_for(tj_graph_new(graph->module));
+    const tj_graph *nudged = tj_graph_copy(&outer, graph);
+    TJ_TRY(outer.status);
+    tj_nodes nodes = tj_all_nodes(nudged);
+    for (int i = 0; i < nodes.count; i++) {
+        tj_node *node = nodes.at[i];
+        if (!rounds_to_half(node) || node->in[0]->type.elem.kind > TJ_F64)
+            continue;
+        tj_builder b = tj_builder_at(node);
+        TJ_TRY(tj_set_operand(&b, node, 0, tj_with_number(&b, TJ_MUL, node->in[0], factor)));
+    }
+    return interpret(t, nudged, NULL, outputs);
+}
+
+static bool ties_may_explain(tj_difference difference, tj_kind rounded_to)
+{
+    return rounded_to != TJ_F32 && difference.limit > 0 && difference.error > difference.limit;
+}
+
+/* Widens a limit that was missed by how far the output moves between rounding all near ties down
+ * and all up. A whole step of the narrow type would also excuse a cast that was left out. */
+static tj_status allow_for_ties(const tj_trial *t, const tj_graph *graph, tj_difference *outputs)
+{
+    const double near = 1e-5; /* relative; a tenth of the limit for f32 */
+    const tj_kind *rounded_to = coarsest_behind(graph, half_rounded_by);
+    int count = graph->output->input_count;
+    bool is_in_doubt = false;
+    for (int i = 0; i < count; i++)
+        is_in_doubt |= ties_may_explain(outputs[i], rounded_to[i]);
+    if (!is_in_doubt)
+        return TJ_OK;
+    tj_tensor *down = TJ_NEW(t->arena, tj_tensor, count), *up = TJ_NEW(t->arena, tj_tensor, count);
+    TJ_TRY(interpret_nudged(t, graph, 1 - near, down));
+    TJ_TRY(interpret_nudged(t, graph, 1 + near, up));
+    for (int i = 0; i < count; i++) {
+        if (!ties_may_explain(outputs[i], rounded_to[i]) || !have_one_shape(&down[i], &up[i]))
+            continue;
+        double spread = tj_compare(&down[i], up[i].blob->data, NULL).error;
+        tj_attr half = TJ_TYPE("precision", TJ_ELEM(rounded_to[i]));
+        if (isfinite(spread))
+            outputs[i].limit =
+                fmin(hypot(outputs[i].limit, spread), tj_at_precision(outputs[i], &half).limit);
+    }
+    return TJ_OK;
+}
+
 tj_status tj_trial_check(const tj_trial *trial, const tj_reference *reference, tj_verdict *verdict)
 {
     const tj_graph *graph = reference->graph;
@@ -149,15 +211,16 @@ tj_status tj_trial_check(const tj_trial *trial, const tj_reference *reference, t
     TJ_TRY(interpret(trial, graph, NULL, wanted));
     for (int i = 0; i < count; i++) {
         const tj_tensor *got = &trial->output_tensors.at[i].tensor;
-        bool alike = got->rank == wanted[i].rank && got->blob->size == wanted[i].blob->size
-                     && !memcmp(got->dims, wanted[i].dims, (size_t)got->rank * sizeof *got->dims);
+        bool alike = have_one_shape(got, &wanted[i]);
         verdict->outputs[i] =
             alike ? tj_compare(&wanted[i], got->blob->data, NULL) : (tj_difference){INFINITY, 0};
         verdict->outputs[i] =
             tj_at_precision(verdict->outputs[i], tj_setting(graph->module, "precision"));
         tj_attr own = TJ_TYPE("precision", TJ_ELEM(reference->precisions[i]));
         verdict->outputs[i] = tj_at_precision(verdict->outputs[i], &own);
-        verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
     }
+    TJ_TRY(allow_for_ties(trial, graph, verdict->outputs));
+    for (int i = 0; i < count; i++)
+        verdict->agrees &= verdict->outputs[i].error <= verdict->outputs[i].limit;
     return verdict->agrees ? TJ_OK : find_first_kernel(trial, graph, verdict);
 }

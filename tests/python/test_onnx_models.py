@@ -305,6 +305,25 @@ def test_check_widens_a_limit_only_behind_rounding_in_halves(cli, tmp_path):
     assert limits == {"halves": 1e-4, "floats": 1e-4, "mixed": 1e-2}
 
 
+@pytest.mark.parametrize("seed", [1, 3, 19])
+def test_check_allows_a_sum_near_a_tie_to_round_either_way(cli, tmp_path, seed):
+    body = "a = MatMul(x, w) h = Cast<to = 16>(a) y = Cast<to = 1>(h)"
+    w = np.float32(np.random.default_rng(seed).normal(size=(2048, 128)))
+    onnx.save(parse("(float[8, 2048] x) => (float y)", body, w=w), tmp_path / "m.onnx")
+    assert " ok" in cli("check", "m.onnx").stdout
+
+
+@pytest.mark.parametrize(("half", "step"), [(10, 2**-10), (16, 2**-7)])
+def test_check_finds_an_error_below_a_step_of_a_cast(cli, tmp_path, build_plugin, half, step):
+    body = f"""a = Abs(x) s = Mul(a, small) t = Tanh(s)
+        h = Cast<to = {half}>(t) y = Cast<to = 1>(h)"""
+    model = parse("(float[4096] x) => (float y)", body, small=np.float32((step / 2) ** 0.5))
+    onnx.save(model, tmp_path / "m.onnx")
+    plugin = build_plugin(tmp_path / "no_tanh.so", "-DREPLACEMENT=TJ_ABS")
+    row = cli("check", "m.onnx", "--plugin", plugin, status=1).stdout.split()
+    assert 1e-4 < float(row[-2]) < float(row[-3]) < step / 2
+
+
 @pytest.mark.parametrize("form", ["none", "tanh"])
 def test_a_gelus_tail_keeps_its_digits(cli, tmp_path, form):
     model = parse("(float[n] x) => (float y)", f'y = Gelu<approximate = "{form}">(x)', 20)
