@@ -233,7 +233,7 @@ tj_status cli_check(cli_call *call)
         cli_cell(&table, "%s", trial.output_tensors.at[i].name);
         cli_cell(&table, "%s", tj_array_text(call->arena, &trial.outputs[i]));
         cli_cell(&table, "%.2g", difference.error);
-        cli_cell(&table, "%g", difference.limit);
+        cli_cell(&table, "%.2g", difference.limit);
         cli_cell(&table, "%s", difference.error <= difference.limit ? "ok" : "DIFFERS");
     }
     cli_print("inputs: %s\n", inputs_text(&trial));

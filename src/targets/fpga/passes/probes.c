@@ -219,7 +219,7 @@ static double spread_of(const double *values, int64_t count)
     return high >= low ? fmax(high - low, fmax(-low, high) * SMALLEST_SPREAD) : 0;
 }
 
-/* Probes near a pole, as of a division, would widen the spread so far that no other error counts.
+/* Padded probes, or those near a pole, would widen the spread so far that no other error counts.
  * So each of those is judged by its own size. Shares, as of a softmax, are rightly mostly 0. */
 static void pass_over_outliers(tj_arena *arena, const double *values, int64_t count, double least,
                                double *spreads)
@@ -229,7 +229,8 @@ static void pass_over_outliers(tj_arena *arena, const double *values, int64_t co
         sorted[at] = isfinite(values[at]) ? values[at] : 0;
     tj_sort_numbers(sorted, count);
     double usual = WIDEST_SPREAD * (sorted[count * 3 / 4] - sorted[count / 4]);
-    for (int64_t at = 0; at < count && usual > 0 && sorted[count - 1] - sorted[0] > 1; at++)
+    bool may_be_shares = sorted[count - 1] - sorted[0] <= 1 && fabs(sorted[count / 2]) < usual;
+    for (int64_t at = 0; at < count && usual > 0 && !may_be_shares; at++)
         spreads[at] =
             fmin(spreads[at], fmax(fmax(usual, least), 2 * fabs(values[at] - sorted[count / 2])));
 }
