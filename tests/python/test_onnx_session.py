@@ -34,7 +34,7 @@ def test_a_script_for_onnxruntime_gives_the_same(tmp_path):
         results = session.run(None, {"x": x}) + session.run(["b", "a"], {"x": x, "w": w})
         return (
             [(port.name, port.type, port.shape) for port in ports],
-            (meta.graph_name, meta.custom_metadata_map, session.get_providers()),
+            (meta.graph_name, meta.version, meta.custom_metadata_map, session.get_providers()),
             [result.tolist() for result in results],
         )
 
