@@ -133,6 +133,8 @@ def test_defaults_are_right_for_the_inputs_that_a_model_expects(mean, deviation,
         "z = Where(on, s, never)",
         "m = Where(on, zero, never) t = Unsqueeze(m, first) u = Squeeze(t, first) z = Add(s, u)",
         "z = Add(s, fixed)",
+        "f = Cast<to = 1>(on) m = Log(f) z = Add(s, m)",
+        "t = Tanh(x) m = Where(on, t, never) z = Add(s, m)",
     ],
 )
 def test_a_wholly_masked_row_gets_no_attention(masking):
@@ -142,6 +144,13 @@ def test_a_wholly_masked_row_gets_no_attention(masking):
     constants |= {"fixed": np.triu(np.full((4, 3), -np.inf, np.float32)), "first": [1]}
     model = parse("(float[n, 4, 3] x) => (float y)", body, **constants)
     assert error_of(build(model), model, np.round(normal(100, 4, 3) * 8) / 8) < 0.02
+
+
+@pytest.mark.parametrize("divisor", [3, -7, 0.75])
+def test_a_remainder_is_right_at_multiples(divisor):
+    body = "y = Mod<fmod = 1>(x, by)"
+    model = parse("(float[n, 4] x) => (float y)", body, by=np.float32(divisor))
+    assert error_of(build(model), model, np.arange(-30, 30, 0.25, "f").reshape(-1, 4)) < 0.02
 
 
 @pytest.mark.parametrize(

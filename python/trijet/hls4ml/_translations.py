@@ -1,4 +1,4 @@
-"""PyTorch operators whose usual export does not suit hardware, or hls4ml's kinds of layer."""
+"""PyTorch operators whose usual export does not suit hls4ml's kinds of layer."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,14 +7,6 @@ import torch
 from onnxscript import opset18
 
 aten = torch.ops.aten
-
-
-def _fmod(x: Any, divisor: Any) -> Any:
-    """Hardware has no exact remainder."""
-    quotient = opset18.Div(x, divisor)
-    is_negative = opset18.Less(quotient, opset18.CastLike(0, x))
-    whole = opset18.Where(is_negative, opset18.Ceil(quotient), opset18.Floor(quotient))
-    return opset18.Sub(x, opset18.Mul(whole, divisor))
 
 
 def _stacked(parts: Sequence[Any]) -> Any:
@@ -57,8 +49,6 @@ def _rnn(activation: str) -> Callable[..., Any]:
 
 
 TRANSLATIONS = {
-    aten.fmod.Scalar: _fmod,
-    aten.fmod.Tensor: _fmod,
     aten.rnn_relu.input: _rnn("Relu"),
     aten.rnn_tanh.input: _rnn("Tanh"),
 }

@@ -188,6 +188,17 @@ static tj_value *as_power(tj_builder *b, const tj_node *node)
     return power == 2 ? square : tj_mul(b, square, power == 3 ? node->in[0] : square);
 }
 
+/* The quotient is not exact, so near a multiple of the divisor it may be one off. */
+static tj_value *as_rest_of_quotient(tj_builder *b, const tj_node *remainder)
+{
+    tj_value *x = tj_map(b, TJ_ABS, remainder->in[0]), *by = tj_map(b, TJ_ABS, remainder->in[1]);
+    tj_value *rest = tj_sub(b, x, tj_mul(b, tj_map(b, TJ_FLOOR, tj_div(b, x, by)), by));
+    rest = tj_select(b, tj_with_number(b, TJ_LESS, rest, 0), tj_add(b, rest, by), rest);
+    rest = tj_select(b, tj_map2(b, TJ_LESS, rest, by), rest, tj_sub(b, rest, by));
+    return tj_select(b, tj_with_number(b, TJ_LESS, remainder->in[0], 0), tj_map(b, TJ_NEG, rest),
+                     rest);
+}
+
 /* A gru's state is a weighted mean of its candidates and its start. */
 static void note_state_bound(tj_node *gru)
 {
@@ -220,6 +231,8 @@ static tj_value *rewritten(tj_builder *b, const tj_config *config, tj_node *node
         return as_plain_log_softmax(b, node);
     if (node->op == &tj_op_conv_transpose)
         return as_convolution(b, node);
+    if (node->op == &tj_op_map[TJ_REM] && tj_is_float(node->out->type.elem))
+        return as_rest_of_quotient(b, node);
     return node->op == &tj_op_softmax ? as_chosen_softmax(b, config, node) : as_power(b, node);
 }
 

@@ -10,8 +10,6 @@
 
 enum { DEEPEST = 12 }; /* the steps from a mask to its softmax */
 
-static const double LEVEL = -0x1p22; /* of each of several masks */
-
 static tj_value *never(tj_builder *b)
 {
     return tj_scalar(b, TJ_ELEM(TJ_BOOL), 0);
@@ -68,6 +66,8 @@ static tj_value *masked_in(tj_builder *b, tj_value *x, double limit, int depth)
         tj_value *masked = tj_with_number(b, TJ_LESS_EQUAL, x, limit);
         return x->blob && is_never(b, masked) ? NULL : masked;
     }
+    if (is_map(x, TJ_LOG))
+        return tj_with_number(b, TJ_LESS_EQUAL, node->in[0], 0);
     if (depth == DEEPEST)
         return NULL;
     if (is_moved(x)) {
@@ -205,7 +205,7 @@ static tj_value *levelled(tj_builder *b, tj_value *x)
     if (!has_mask(x, 0))
         return x;
     if (x->blob || is_scaled_mask(x))
-        return tj_select(b, masked_in(b, x, TJ_MASKED, 0), tj_like(b, x, LEVEL),
+        return tj_select(b, masked_in(b, x, TJ_MASKED, 0), tj_like(b, x, TJ_MASK_LEVEL),
                          x->blob ? x : tj_like(b, x, 0));
     tj_args args = tj_args_of(x->node);
     tj_value **in = TJ_NEW(b->arena, tj_value *, args.input_count);

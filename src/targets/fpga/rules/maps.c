@@ -31,6 +31,12 @@ bool tj_only_feeds_softmax(const tj_value *value)
     return false;
 }
 
+static bool is_added(const tj_value *logits)
+{
+    const tj_node *user = logits->uses->node;
+    return user->op != &tj_op_softmax && (user->op == &tj_op_map[TJ_ADD] || is_added(user->out));
+}
+
 static const char *constant_role(const tj_lowering *l, const tj_node *node,
                                  const tj_value *constant)
 {
@@ -57,10 +63,11 @@ static tj_signal operand_beside(tj_lowering *l, tj_signal **in, int operand, con
         return tj_signal_of(l, in, operand, NULL);
     tj_numbers_in numbers = tj_numbers_of(l->b, constant);
     bool is_mask = (fn == TJ_ADD || fn == TJ_SELECT) && tj_only_feeds_softmax(node->out);
-    double size = other->constant ? 0x1p20 : fmax(-other->low, other->high);
+    bool meets_logits = is_mask && !other->constant && (fn == TJ_ADD || !is_added(node->out));
+    int bits = (int)tj_max(tj_magnitude(fmax(-other->low, other->high)) + 2, 7);
     for (double *x = numbers.at; x < numbers.at + numbers.count; x++) {
         if (is_mask && *x <= TJ_MASKED)
-            *x = -ldexp(1, (int)tj_max(tj_magnitude(size) + 2, 7));
+            *x = meets_logits ? -ldexp(1, bits) : TJ_MASK_LEVEL;
         else if (!other->constant && isinf(*x) && (fn == TJ_MIN || fn == TJ_MAX))
             *x = *x < 0 ? other->low : other->high;
     }

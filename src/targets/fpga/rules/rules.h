@@ -17,6 +17,7 @@ tj_signal tj_look_up(tj_lowering *l, tj_signal table, tj_signal index);
 
 /* maps.c: a mask is so far below any logit that its exponential is nothing. */
 #define TJ_MASKED (-1e8)
+#define TJ_MASK_LEVEL (-0x1p22) /* stands for one where the logits' range is not known */
 bool tj_only_feeds_softmax(const tj_value *value);
 
 /* products.c */

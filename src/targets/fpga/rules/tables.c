@@ -255,6 +255,9 @@ static tj_signal lower_curve(tj_lowering *l, const tj_node *node, tj_signal **in
         tj_is_scalar(in[!curve.is_second]->constant, &curve.other);
 
     tj_signal y = tj_tabulate(l, tj_ready(l, in[curve.is_second], "input"), curve, "table");
+    if (node->op == &tj_op_map[TJ_LOG] && in[0]->low <= 0 && tj_only_feeds_softmax(node->out))
+        y = tj_choose(l, tj_test(l, TJ_LESS_EQUAL, *in[0], tj_exactly(l, 0)),
+                      tj_exactly(l, TJ_MASK_LEVEL), y);
     tj_dims shape = tj_repeated(l->b, 1, tj_rank(node->out) - tj_rank(y.value));
     for (int i = 0; i < tj_rank(y.value); i++)
         tj_dims_push(&shape, tj_dim(y.value, i));
