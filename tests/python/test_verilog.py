@@ -262,16 +262,10 @@ def test_trained_models_in_verilator(tmp_path, path, weights, io, reuse):
         pytest.skip("too large to simulate")
     give_samples(tmp_path, model, manifest, 10_000)
     run("verilator", "--lint-only", "-Wall", *sources(tmp_path), folder=tmp_path)
-    options = [
-        "--cc",
-        "--exe",
-        "--build",
-        "-Wno-lint",
-        "--prefix",
-        "Vbench",
-        "-MAKEFLAGS",
-        "OPT_FAST=-O0",
-    ]
+    # A stream of images takes millions of cycles, which repays an optimised build.
+    level = "-O1" if manifest["interval"] > 100 else "-O0"
+    options = ["--cc", "--exe", "--build", "-Wno-lint", "--prefix", "Vbench"]
+    options += ["-MAKEFLAGS", f"OPT_FAST={level}"]
     run("verilator", *options, "main.cpp", *bench.glob("*.v"), *sources(tmp_path), folder=bench)
     for more in ([], ["+stalls=30", f"+reset={5000 * manifest['interval']}"]):
         assert run("obj_dir/Vbench", "+samples=10000", *more, folder=bench).startswith("PASS")
